@@ -1,0 +1,1 @@
+"""Statistics for data whose observations are curves."""

@@ -1,0 +1,95 @@
+"""Errors and warnings, and the helpers that word them."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+from inspect import currentframe
+
+
+class CurvemixError(Exception):
+    """Root of every error that curvemix raises on purpose.
+
+    `code`, where set, is a stable name for the cause, for programs to branch on.
+    """
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class DataError(CurvemixError, ValueError):
+    """The data cannot be read as curves, or lack what the call needs."""
+
+
+class FormulaError(CurvemixError, ValueError):
+    """The formula cannot be parsed, or its terms cannot be told apart in these data."""
+
+
+class OptionError(CurvemixError, ValueError):
+    """An argument has a value that is not allowed."""
+
+
+class ModelError(CurvemixError, ValueError):
+    """These data cannot support the requested model."""
+
+
+class ConvergenceError(CurvemixError, RuntimeError):
+    """An optimiser stopped short of an optimum."""
+
+
+class DependencyError(CurvemixError, ImportError):
+    """An optional package, or R, is missing or unusable."""
+
+
+class RError(CurvemixError, RuntimeError):
+    """R failed while refitting a model."""
+
+
+class CurvemixWarning(UserWarning):
+    """Root of every warning that curvemix gives."""
+
+
+class DataWarning(CurvemixWarning):
+    """Some of the data were left out of a fit."""
+
+
+class FitWarning(CurvemixWarning):
+    """A fit succeeded, with something its reader should know."""
+
+
+class ComparisonWarning(CurvemixWarning):
+    """R disagrees, could not finish, or will take long."""
+
+
+def warn(message: str, category: type[CurvemixWarning]) -> None:
+    """Give a warning that points at the user's own line."""
+    package = os.path.dirname(__file__)
+    frame, depth = currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, category, stacklevel=depth)
+
+
+def first_few(items: Iterable[object], limit: int = 5) -> str:
+    """List the first items and count the rest: ``4, 17, 52 and 3 more``."""
+    listed = list(items)
+    shown = ", ".join(str(item) for item in listed[:limit])
+    return shown if len(listed) <= limit else f"{shown} and {len(listed) - limit} more"
+
+
+def unknown_name(what: str, name: object, valid: Iterable[object]) -> str:
+    """Say that `name` is not a valid `what`, with the nearest match and the valid ones."""
+    names = [str(item) for item in valid]
+    near = get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return f"Unknown {what} {name!r}.{hint} Choose from: {first_few(map(repr, names), 30)}."
+
+
+def check_choice(option: str, value: object, valid: Iterable[str]) -> None:
+    """Refuse a value that is not one of an option's valid strings."""
+    choices = tuple(valid)
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(unknown_name(option, value, choices))

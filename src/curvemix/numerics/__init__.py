@@ -1,0 +1,1 @@
+"""Numerical kernels: arrays in, frozen records out."""
