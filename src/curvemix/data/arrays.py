@@ -1,0 +1,114 @@
+"""Read (curve, time) arrays without copying them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.data import columns
+from curvemix.data.storage import Contents, Gridded, Stored, read_only
+from curvemix.errors import DataError
+
+# Larger arrays are searched for infinities only as they are read.
+EAGER_CHECK_CELLS = 2**22
+
+
+def read_arrays(arrays: Mapping[str, Any], grid: Any, covariates: Any) -> Contents:
+    if not isinstance(arrays, Mapping) or not arrays:
+        raise DataError("Give the arrays by name, as in Curves.from_arrays({'y': Y}).")
+    views = {str(name): numeric_array(str(name), array) for name, array in arrays.items()}
+    n_curves, n_times = _common_shape(views)
+    times, order = _sorted_grid(grid, n_times)
+    if covariates is None or (isinstance(covariates, Mapping) and not covariates):
+        table = pd.DataFrame(index=pd.RangeIndex(n_curves))
+        flaws: dict[str, str] = {}
+    else:
+        table, flaws = columns.covariate_table(columns.as_frame(covariates, "The covariates"))
+    if len(table) != n_curves:
+        raise DataError(
+            f"The covariates have {len(table)} rows, but the arrays have {n_curves} curves. "
+            "Give one row per curve, and arrays shaped (curve, time)."
+        )
+    for name, view in views.items():
+        if name in table.columns:
+            raise DataError(f"{name!r} is both a variable and a covariate. Rename or drop one.")
+        refuse_infinite(name, view)
+    stored = {name: Stored(view, order) for name, view in views.items()}
+    return Contents(Gridded(times, n_curves), stored, table, flaws=flaws)
+
+
+def numeric_array(name: str, values: Any) -> np.ndarray:
+    """A read-only view of real numbers in their own dtype; other inputs are converted."""
+    try:
+        array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
+    except ValueError as error:
+        raise DataError(
+            f"The rows of {name!r} differ in length. Pad them with NaN, or use Curves.from_long."
+        ) from error
+    if array.dtype.kind in "OUS" and array.ndim in (1, 2) and array.size:
+        # One pass over the cells as a column, indexed by row so that errors name rows.
+        rows = np.arange(array.size) // (array.size // len(array))
+        cells = pd.Series(array.reshape(-1), index=rows, name=name, dtype=object)
+        array = columns.numbers(cells).reshape(array.shape)
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{name!r} holds {array.dtype} values. Convert it to real numbers.")
+    return read_only(array)
+
+
+def refuse_infinite(name: str, array: np.ndarray) -> None:
+    if array.dtype.kind == "f" and array.size <= EAGER_CHECK_CELLS:
+        infinite = np.ma.filled(np.isinf(array), False)
+        if infinite.any():
+            rows = np.flatnonzero(infinite.reshape(len(array), -1).any(axis=1))
+            raise infinite_error(name, rows)
+
+
+def infinite_error(name: str, rows: np.ndarray) -> DataError:
+    return DataError(
+        f"{name!r} is infinite in {columns.listing('row', rows)}. "
+        "Correct those values, or set them to NaN to mark them unobserved."
+    )
+
+
+def _common_shape(views: dict[str, np.ndarray]) -> tuple[int, ...]:
+    for name, view in views.items():
+        if view.ndim != 2 or view.size == 0:
+            raise DataError(
+                f"{name!r} has shape {view.shape}. "
+                "Give a 2-D array, (curve, time), with at least one curve and one time."
+            )
+    shapes = {name: view.shape for name, view in views.items()}
+    if len(set(shapes.values())) > 1:
+        raise DataError(f"The arrays differ in shape: {shapes}. Pad them with NaN to one grid.")
+    return next(iter(shapes.values()))
+
+
+def _sorted_grid(grid: Any, n_times: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """The sorted times, and the order that sorts them unless they were sorted."""
+    if grid is None:
+        return np.linspace(0.0, 1.0, n_times), None
+    given = np.asarray(grid)
+    if given.shape != (n_times,):
+        raise DataError(
+            f"The grid has shape {given.shape}, but each curve has {n_times} values. Give one "
+            "time per column of (curve, time) data; for curves at their own times, use "
+            "Curves.from_long."
+        )
+    if given.dtype.kind in "iuf" and np.isfinite(given).all():
+        times = given.astype(np.float64)
+    else:
+        times = columns.times(pd.Series(given, name="grid")).copy()
+    if (times[1:] > times[:-1]).all():
+        return times, None
+    order = np.argsort(times)
+    times = times[order]
+    repeated = np.unique(times[1:][times[1:] == times[:-1]])
+    if len(repeated):
+        raise DataError(
+            f"The grid repeats {columns.listing('time', repeated)}. "
+            "Give each column a time of its own."
+        )
+    return times, order

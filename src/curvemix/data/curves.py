@@ -1,0 +1,310 @@
+"""`Curves`, the one container for functional data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.data import columns, display, editing, selection, tables
+from curvemix.data.arrays import infinite_error, read_arrays
+from curvemix.data.long import read_long
+from curvemix.data.storage import Contents, Gridded, Stored, read_only
+from curvemix.data.wide import read_wide
+from curvemix.errors import DataError, unknown_name
+from curvemix.numerics.blocks import Block
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# From pandas 3, a shallow copy is already safe from edits.
+_DEEP_COPY = int(pd.__version__.split(".")[0]) < 3
+
+
+class Curves:
+    """Dense, gappy or irregular curves, with functional variables and per-curve covariates.
+
+    Build one with `from_long`, `from_wide` or `from_arrays`. It is immutable. A *point* is a
+    cell of an array or wide table, or a row of a long table, whether its value is NaN or not.
+
+    >>> Curves.from_arrays({"y": np.ones((2, 5))}, covariates={"group": ["a", "b"]})
+    Curves: 2 curves on a grid of 5, t from 0 to 1
+      variables: y
+      covariates: group
+    """
+
+    __slots__ = ("_contents",)
+    __iter__ = None  # otherwise __getitem__ would make it look like a nested sequence
+
+    def __init__(self, contents: Contents) -> None:
+        if not isinstance(contents, Contents):
+            raise DataError("Use Curves.from_long, Curves.from_wide or Curves.from_arrays.")
+        self._contents = contents
+
+    @classmethod
+    def from_long(
+        cls,
+        table: Any,
+        time: str,
+        curve: str | Iterable[str],
+        *,
+        functional: str | Iterable[str] | None = None,
+    ) -> Curves:
+        """Read a table with one row per point.
+
+        `time` names the column of times, and `curve` the columns that identify a curve. A column
+        that is constant within every curve, missing cells aside, is a covariate unless it is
+        named in `functional`; the others are variables.
+        """
+        forced = [] if functional is None else columns.as_names(functional)
+        return cls(read_long(table, str(time), columns.as_names(curve), forced))
+
+    @classmethod
+    def from_wide(
+        cls, table: Any, variables: str | Iterable[Any] | Mapping[str, Any], grid: Any = None
+    ) -> Curves:
+        """Read a table with one row per curve. Columns not in `variables` are covariates.
+
+        `variables` is a stem (``"y"`` for ``y_1``, ``y.2``, ...), a column that holds arrays, a
+        list of those, a list of one variable's columns, or a dict from names to any of these.
+        Without a `grid`, times are the columns' numeric suffixes, or else spread over [0, 1].
+        """
+        return cls(read_wide(table, variables, grid))
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Mapping[str, Any], grid: Any = None, covariates: Any = None
+    ) -> Curves:
+        """Wrap (curve, time) arrays, in which NaN or a mask means unobserved.
+
+        Without a `grid`, times are equally spaced on [0, 1]. `covariates` are matched to curves
+        by position. The arrays are not copied, so later edits to them reach these curves, and
+        any result that is computed on demand.
+        """
+        return cls(read_arrays(arrays, grid, covariates))
+
+    @property
+    def n_curves(self) -> int:
+        return self._contents.layout.n_curves
+
+    @property
+    def n_points(self) -> int:
+        """The number of points over all curves, observed or not."""
+        return int(self._contents.layout.lengths.sum())
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names of the functional variables."""
+        covariates = self._contents.covariates.columns
+        return tuple(name for name in self._contents.stored if name not in covariates)
+
+    @property
+    def covariates(self) -> pd.DataFrame:
+        """A copy of the table with one row per curve, id columns included."""
+        return self._contents.covariates.copy(deep=_DEEP_COPY)
+
+    @property
+    def curve_columns(self) -> tuple[str, ...]:
+        """The covariates that identify a curve; none unless read from a long table."""
+        return self._contents.curve_columns
+
+    @property
+    def time_name(self) -> str:
+        return self._contents.time_name
+
+    @property
+    def grid(self) -> np.ndarray | None:
+        """The sorted common times, or None when curves have their own."""
+        layout = self._contents.layout
+        return read_only(layout.grid) if isinstance(layout, Gridded) else None
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The first and last time."""
+        return self._contents.layout.domain
+
+    def labels(self, rows: Any = slice(None)) -> list[str]:
+        """Short names of the curves `rows`: ``subject=4 trial=2``, or ``row 17`` without ids."""
+        index = selection.positions(rows, self.n_curves)
+        ids = [
+            [f"{name}={value}" for value in self._contents.covariates[name].iloc[index]]
+            for name in self.curve_columns
+        ]
+        return list(map(" ".join, zip(*ids, strict=True))) or [f"row {i}" for i in index]
+
+    def check(self, names: str | Iterable[str]) -> None:
+        """Refuse names that are unknown or cannot enter a fit, such as numbers mixed with text."""
+        contents = self._contents
+        for name in columns.as_names(names):
+            if name in contents.flaws:
+                raise DataError(contents.flaws[name])
+            if name not in contents.stored and name not in contents.covariates.columns:
+                valid = [*self.variables, *contents.covariates.columns]
+                raise DataError(unknown_name("column", name, valid))
+
+    def blocks(self, names: str | Iterable[str], rows: Any = None) -> Iterator[Block]:
+        """Read the curves `rows` (by default all) a bounded number of cells at a time.
+
+        `Block.rows` are positions within `rows`. Curves at their own times come grouped by length.
+        """
+        names = columns.as_names(names)
+        index = None if rows is None else selection.positions(rows, self.n_curves)
+        blocks = self._contents.layout.blocks([self._stored(name) for name in names], index)
+        return (self._without_infinities(block, names) for block in blocks)
+
+    def observed_counts(self, names: str | Iterable[str]) -> np.ndarray:
+        """(curve,): the number of points at which all the named variables are observed."""
+        names = [name for name in columns.as_names(names) if not self._stored(name).never_missing]
+        layout = self._contents.layout
+        counts = layout.lengths.copy()
+        for block in layout.blocks([self._stored(name) for name in names], None) if names else ():
+            observed = np.isfinite(block.values[0])
+            for values in block.values[1:]:
+                observed &= np.isfinite(values)
+            if not observed.all():
+                self._without_infinities(block, names)
+                counts[block.rows] = observed.sum(axis=1, dtype=np.int32)
+        return counts
+
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's curve and time: curve by curve, and by time within a curve."""
+        layout = self._contents.layout
+        return np.repeat(np.arange(self.n_curves), layout.lengths), read_only(layout.point_times())
+
+    def flat(self, name: str) -> np.ndarray:
+        """The float64 values of a variable at `points()`."""
+        return read_only(self._contents.layout.flatten(self._read(name)))
+
+    def values(self, name: str) -> np.ndarray:
+        """A variable as a (curve, time) float64 array on `grid`, NaN where unobserved."""
+        self._require_grid("points() and flat()")
+        return read_only(self._read(name))
+
+    def with_values(self, values: Mapping[str, Any]) -> Curves:
+        """The same points and covariates with these variables only, aligned with `points()`."""
+        return Curves(editing.with_variables(self.select()._contents, values))
+
+    def assign(self, /, **new: Any) -> Curves:
+        """Add or replace columns, each an array, a constant or a function of the curves.
+
+        One value per curve makes a covariate; a (curve, time) array, or one value per point,
+        makes a variable: ``data.assign(log_y=lambda d: np.log(d.flat("y")))``.
+        """
+        data = self
+        for name, value in new.items():
+            data = Curves(
+                editing.assign(data._contents, name, value(data) if callable(value) else value)
+            )
+        return data
+
+    def select(self, *variables: str) -> Curves:
+        """Keep these variables, and every covariate."""
+        contents = self._contents
+        for name in variables:
+            if name not in self.variables and name not in contents.covariates.columns:
+                raise DataError(unknown_name("variable", name, self.variables))
+        kept = [*variables, *contents.covariates.columns]
+        stored = {name: contents.stored[name] for name in kept if name in contents.stored}
+        flaws = {name: flaw for name, flaw in contents.flaws.items() if name in kept}
+        return Curves(replace(contents, stored=stored, flaws=flaws))
+
+    def subset(self, rows: Any = None, *, time: Any = None) -> Curves:
+        """Keep some curves, some times, or both.
+
+        `rows` is a mask, positions, a slice, or a pandas query on the covariates such as
+        ``"age > 30"``. `time` is ``(lo, hi)``, ends included; None leaves an end open.
+        """
+        contents = self._contents
+        if isinstance(rows, str):
+            rows = selection.matching(rows, contents.covariates)
+        index = selection.positions(slice(None) if rows is None else rows, self.n_curves)
+        if len(index) == 0:
+            raise DataError(f"None of the {self.n_curves} curves is selected. Widen the choice.")
+        layout, stored = contents.layout.take(contents.stored, index, selection.window(time))
+        if not layout.lengths.any():
+            raise DataError(
+                f"The selected curves have no points within time={time}. "
+                "The times run from {:g} to {:g}.".format(*self.domain)
+            )
+        covariates = contents.covariates.take(index).reset_index(drop=True)
+        return Curves(replace(contents, layout=layout, stored=stored, covariates=covariates))
+
+    def to_long(self) -> pd.DataFrame:
+        """One row per point. Curves without id columns are numbered in a column ``curve``."""
+        return tables.long_table(self._contents)
+
+    def to_wide(self) -> pd.DataFrame:
+        """One row per curve: the covariates, then columns named ``<variable>_<time>``."""
+        return tables.wide_table(self._contents, self._require_grid("to_long()"))
+
+    def plot(
+        self,
+        variable: str | None = None,
+        by: str | None = None,
+        ax: Axes | None = None,
+        *,
+        max_curves: int | None = 500,
+    ) -> Figure:
+        """Draw a variable, by default the first numeric one, coloured `by` a covariate."""
+        if variable is None:
+            variable = next((v for v in self.variables if v not in self._contents.flaws), None)
+        if variable is None:
+            raise DataError("No numeric column varies within these curves. Name the one to plot.")
+        return display.as_figure(self, variable, by, ax, max_curves)
+
+    def __len__(self) -> int:
+        return self.n_curves
+
+    def __getitem__(self, rows: Any) -> Curves:
+        return self.subset(selection.positions(rows, self.n_curves))
+
+    def __reduce__(self) -> tuple[type[Curves], tuple[Contents]]:
+        return Curves, (self._contents,)
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
+
+    def _require_grid(self, alternative: str) -> np.ndarray:
+        if self.grid is None:
+            raise DataError(f"These curves have their own times, not a grid. Use {alternative}.")
+        return self.grid
+
+    def _stored(self, name: str) -> Stored:
+        """A variable, or a numeric covariate as flat curves: a response may happen to be so."""
+        self.check([name])
+        contents = self._contents
+        if name in contents.stored:
+            return contents.stored[name]
+        column = contents.covariates[name]
+        if not columns.is_number(column):
+            raise DataError(
+                f"{name!r} is a covariate that is not numeric, so it cannot be read as curves. "
+                f"The variables are: {', '.join(self.variables) or 'none'}."
+            )
+        return Stored(contents.layout.spread(columns.to_float(column)))
+
+    def _read(self, name: str) -> np.ndarray:
+        values = self._stored(name).read()
+        if np.isinf(values).any():
+            raise self._infinite(name)
+        return values
+
+    def _without_infinities(self, block: Block, names: list[str]) -> Block:
+        # On every read, since the caller may have edited an array that was not copied.
+        for name, values in zip(names, block.values, strict=True):
+            if np.isinf(values).any():
+                raise self._infinite(name)
+        return block
+
+    def _infinite(self, name: str) -> DataError:
+        infinite = np.zeros(self.n_curves, dtype=bool)
+        for block in self._contents.layout.blocks([self._stored(name)], None):
+            infinite[block.rows] = np.isinf(block.values[0]).any(axis=1)
+        return infinite_error(name, np.flatnonzero(infinite))
