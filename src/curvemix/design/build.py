@@ -141,7 +141,7 @@ def group_codes(design: Design, name: str | Sequence[str]) -> tuple[np.ndarray, 
 
 
 def _names(names: object) -> list[str]:
-    listed = list(names) if isinstance(names, list | tuple) else [names]
+    listed: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
     if not all(isinstance(name, str) for name in listed):
         raise OptionError(
             f"Give a column's name or a list of names, not this {type(names).__name__}."

@@ -58,7 +58,7 @@ def _dependent_columns(matrix: np.ndarray, spreads: np.ndarray) -> list[tuple[in
     # QR and not cross-products, which lose half the digits.
     r = np.zeros((p, p))
     for start in range(0, n, _CHUNK):
-        r = np.linalg.qr(np.vstack([matrix[start : start + _CHUNK], r]), mode="r")
+        r = _triangle(np.vstack([matrix[start : start + _CHUNK], r]))
     sizes = np.abs(r).max(axis=0)
     sizes[sizes == 0] = 1
     r, floors = r / sizes, _COPY * np.sqrt(n) * spreads / sizes
@@ -79,5 +79,9 @@ def _dependent_columns(matrix: np.ndarray, spreads: np.ndarray) -> list[tuple[in
         others = np.flatnonzero(weights[:j, j] > max(10 * limits[j], 1e-9))
         found.append((int(kept[j]), kept[others].tolist()))
         kept = np.delete(kept, j)
-        r = np.linalg.qr(np.delete(r, j, axis=1), mode="r")
+        r = _triangle(np.delete(r, j, axis=1))
     return found
+
+
+def _triangle(matrix: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))

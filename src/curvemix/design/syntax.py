@@ -157,9 +157,10 @@ class _Reader:
             return match[0]
         if not use and self.is_column(word):
             return self.alias(word)
-        owner, _, attribute = word.rpartition(".")  # as in age.clip(0, 80)
-        if self.is_column(owner) and owner not in ("np", "contr") and use:
-            return f"{self.alias(owner)}.{attribute}{use}"
+        owner = word
+        while use and (owner := owner.rpartition(".")[0]):  # a method, as in age.clip(0, 80)
+            if self.is_column(owner) and owner not in ("np", "contr"):
+                return self.alias(owner) + match[0][len(owner) :]
         return match[0]
 
     def is_column(self, name: str) -> bool:
@@ -241,6 +242,8 @@ class _Reader:
             reason = self.show(str(error).partition("\n")[0])
             if "|" in text:
                 reason = "Add each random term on its own: y ~ x + (1 | group)."
+            elif reason.startswith("Missing operator"):
+                reason += " Join terms with +, and put backticks around a name with spaces."
             raise self.error(reason) from error
         return tuple(
             tuple(self.expression(*factor) for factor in product if factor != ("1", "literal"))
