@@ -50,7 +50,7 @@ class Stored:
         if self.order is not None:
             part = part.take(self.order, axis=1)
         if isinstance(part, np.ma.MaskedArray):
-            return np.asarray(part.astype(np.float64).filled(np.nan))
+            return np.asarray(np.ma.filled(part.astype(np.float64), np.nan))
         return np.asarray(part, dtype=np.float64)
 
     @property
