@@ -157,6 +157,23 @@ def test_bad_cells_name_column_and_rows(table, name, value, message):
         long(table)
 
 
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["41", "unknown", "35"], r"'age' has text.*row 1 \('unknown'\)"),
+        ([41, "?", 35.5], "'age' has text.*row 1"),
+        (["1,5", "2,5", "3"], "'age' has text.*rows 0, 1"),
+        ([str(age) for age in range(20, 40)], "'age' holds numbers stored as text"),
+    ],
+)
+def test_numeric_covariate_is_a_factor_only_when_declared(cells, message):
+    wide = pd.DataFrame({"age": cells, "dose": "10", "y_1": 0.0, "y_2": 1.0})
+    for data in (Curves.from_wide(wide, "y"), long(wide.assign(t=0, id=wide.index))):
+        with pytest.raises(DataError, match=message):
+            data.select().check("age")
+        data.assign(age=pd.Categorical(cells)).check(["age", "dose"])
+
+
 def test_duplicate_points_suggest_a_missing_id(table):
     table.loc[5, "t"] = 0.0
     with pytest.raises(DataError, match=r"id=m at time 0 \(rows 4, 5\).*missing from curve="):

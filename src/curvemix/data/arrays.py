@@ -24,8 +24,9 @@ def read_arrays(arrays: Mapping[str, Any], grid: Any, covariates: Any) -> Conten
     times, order = _sorted_grid(grid, n_times)
     if covariates is None or (isinstance(covariates, Mapping) and not covariates):
         table = pd.DataFrame(index=pd.RangeIndex(n_curves))
+        flaws: dict[str, str] = {}
     else:
-        table = columns.covariate_table(columns.as_frame(covariates, "The covariates"))
+        table, flaws = columns.covariate_table(columns.as_frame(covariates, "The covariates"))
     if len(table) != n_curves:
         raise DataError(
             f"The covariates have {len(table)} rows, but the arrays have {n_curves} curves. "
@@ -36,7 +37,7 @@ def read_arrays(arrays: Mapping[str, Any], grid: Any, covariates: Any) -> Conten
             raise DataError(f"{name!r} is both a variable and a covariate. Rename or drop one.")
         refuse_infinite(name, view)
     stored = {name: Stored(view, order) for name, view in views.items()}
-    return Contents(Gridded(times, n_curves), stored, table)
+    return Contents(Gridded(times, n_curves), stored, table, flaws=flaws)
 
 
 def numeric_array(name: str, values: Any) -> np.ndarray:

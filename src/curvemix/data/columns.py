@@ -11,6 +11,9 @@ from pandas.api import types
 
 from curvemix.errors import DataError, unknown_name
 
+# Up to this many distinct numbers stored as text are taken for deliberate labels.
+MOST_NUMERIC_LABELS = 12
+
 
 def as_frame(table: Any, what: str = "The table") -> pd.DataFrame:
     """A pandas, polars or Arrow table, or a dict of columns, as a DataFrame with text names."""
@@ -133,29 +136,44 @@ def plain(column: pd.Series) -> pd.Series:
     return pd.Series(labels, index=column.index, name=column.name)
 
 
+def _parse(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """A Categorical's cells as numbers, and which cells hold something else."""
+    levels = pd.Series(column.cat.categories.to_numpy(dtype=object))
+    numbers = np.append(to_float(pd.to_numeric(levels, errors="coerce")), np.nan)
+    codes = column.cat.codes.to_numpy()
+    return numbers[codes], np.isnan(numbers)[codes] & (codes >= 0)
+
+
+def _text_message(column: pd.Series, text: np.ndarray) -> str:
+    examples = ", ".join(repr(cell) for cell in column[text].unique()[:3])
+    return (
+        f"Column {column.name!r} has text where numbers are needed, in "
+        f"{rows_where(column, text)} ({examples}). Correct those cells, or set them to NaN."
+    )
+
+
+def _infinite_message(column: pd.Series, values: np.ndarray) -> str | None:
+    infinite = np.isinf(values)
+    if not infinite.any():
+        return None
+    return (
+        f"Column {column.name!r} is infinite in {rows_where(column, infinite)}. "
+        "Correct those cells, or set them to NaN."
+    )
+
+
 def try_numbers(column: pd.Series) -> np.ndarray | str:
     """A plain column as float64, or the reason why it is not numeric. Refuses infinities."""
     if is_number(column):
         values = to_float(column)
     elif isinstance(column.dtype, pd.CategoricalDtype):
-        levels = pd.Series(column.cat.categories.to_numpy(dtype=object))
-        codes = column.cat.codes.to_numpy()
-        values = np.append(to_float(pd.to_numeric(levels, errors="coerce")), np.nan)[codes]
-        text = np.isnan(values) & (codes >= 0)
+        values, text = _parse(column)
         if text.any():
-            examples = ", ".join(repr(cell) for cell in column[text].unique()[:3])
-            return (
-                f"Column {column.name!r} has text where numbers are needed, in "
-                f"{rows_where(column, text)} ({examples}). Correct those cells, or set them to NaN."
-            )
+            return _text_message(column, text)
     else:
         return f"Column {column.name!r} holds {column.dtype} values. Convert it to numbers."
-    infinite = np.isinf(values)
-    if infinite.any():
-        raise DataError(
-            f"Column {column.name!r} is infinite in {rows_where(column, infinite)}. "
-            "Correct those cells, or set them to NaN."
-        )
+    if message := _infinite_message(column, values):
+        raise DataError(message)
     return values
 
 
@@ -185,7 +203,33 @@ def times(column: pd.Series) -> np.ndarray:
     return values
 
 
-def covariate_table(frame: pd.DataFrame) -> pd.DataFrame:
-    """Plain copies of the columns of a table with one row per curve."""
-    arrays = {name: plain(column).array for name, column in frame.items()}
-    return pd.DataFrame(arrays, index=pd.RangeIndex(len(frame)), copy=True)
+def covariate_flaw(original: pd.Series, column: pd.Series) -> str | None:
+    """Why a covariate cannot be a term of a model, if so. `column` is ``plain(original)``."""
+    if column.dtype.kind == "f":
+        return _infinite_message(column, column.to_numpy())
+    declared = str(original.dtype).startswith(("category", "dictionary"))
+    if declared or not isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    remedy = "If the column holds labels, say so with C() in the formula, or .astype('category')."
+    values, text = _parse(column)
+    if text.any():
+        decimal_commas = column.cat.categories.str.fullmatch(r"\s*[-+]?\d+(,\d+)?\s*").all()
+        if decimal_commas or np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(text):
+            return f"{_text_message(column, text)} {remedy}"
+    elif len(column.cat.categories) > MOST_NUMERIC_LABELS:
+        return (
+            f"Column {column.name!r} holds numbers stored as text. "
+            f"Convert it with pd.to_numeric. {remedy}"
+        )
+    return None
+
+
+def covariate_table(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Plain copies of the columns of a table with one row per curve, and their flaws."""
+    columns, flaws = {}, {}
+    for name, original in frame.items():
+        column = plain(original)
+        columns[name] = column.array
+        if flaw := covariate_flaw(original, column):
+            flaws[name] = flaw
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(frame)), copy=True), flaws

@@ -137,11 +137,11 @@ class Curves:
         return list(map(" ".join, zip(*ids, strict=True))) or [f"row {i}" for i in index]
 
     def check(self, names: str | Iterable[str]) -> None:
-        """Refuse an unknown name, or a variable that is not numeric, saying where and why."""
+        """Refuse names that are unknown or cannot enter a fit, such as numbers mixed with text."""
         contents = self._contents
         for name in columns.as_names(names):
-            if name in contents.stored and (flaw := contents.stored[name].flaw):
-                raise DataError(flaw)
+            if name in contents.flaws:
+                raise DataError(contents.flaws[name])
             if name not in contents.stored and name not in contents.covariates.columns:
                 valid = [*self.variables, *contents.covariates.columns]
                 raise DataError(unknown_name("column", name, valid))
@@ -209,7 +209,8 @@ class Curves:
                 raise DataError(unknown_name("variable", name, self.variables))
         kept = [*variables, *contents.covariates.columns]
         stored = {name: contents.stored[name] for name in kept if name in contents.stored}
-        return Curves(replace(contents, stored=stored))
+        flaws = {name: flaw for name, flaw in contents.flaws.items() if name in kept}
+        return Curves(replace(contents, stored=stored, flaws=flaws))
 
     def subset(self, rows: Any = None, *, time: Any = None) -> Curves:
         """Keep some curves, some times, or both.
@@ -250,7 +251,7 @@ class Curves:
     ) -> Figure:
         """Draw a variable, by default the first numeric one, coloured `by` a covariate."""
         if variable is None:
-            variable = next((v for v in self.variables if not self._contents.stored[v].flaw), None)
+            variable = next((v for v in self.variables if v not in self._contents.flaws), None)
         if variable is None:
             raise DataError("No numeric column varies within these curves. Name the one to plot.")
         return display.as_figure(self, variable, by, ax, max_curves)
@@ -281,13 +282,13 @@ class Curves:
         contents = self._contents
         if name in contents.stored:
             return contents.stored[name]
-        values = columns.try_numbers(contents.covariates[name])
-        if isinstance(values, str):
+        column = contents.covariates[name]
+        if not columns.is_number(column):
             raise DataError(
-                f"The covariate {name!r} cannot be read as curves. {values} "
+                f"The covariate {name!r} cannot be read as curves, since it is not numeric. "
                 f"The variables are: {', '.join(self.variables) or 'none'}."
             )
-        return Stored(contents.layout.spread(values))
+        return Stored(contents.layout.spread(columns.to_float(column)))
 
     def _read(self, name: str) -> np.ndarray:
         values = self._stored(name).read()

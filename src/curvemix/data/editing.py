@@ -30,11 +30,15 @@ def assign(contents: Contents, name: str, value: Any) -> Contents:
     if shape != () and not per_curve:
         return with_variables(contents, {name: value})
     column = value if per_curve else [value] * layout.n_curves
-    new = columns.covariate_table(columns.as_frame({name: column}, "The covariate"))
+    new, flaws = columns.covariate_table(columns.as_frame({name: column}, "The covariate"))
     covariates = contents.covariates.copy()
     covariates[name] = new[name]
-    stored = {key: kept for key, kept in contents.stored.items() if key != name}
-    return replace(contents, covariates=covariates, stored=stored)
+    return replace(
+        contents,
+        covariates=covariates,
+        stored=_without(contents.stored, name),
+        flaws=_without(contents.flaws, name) | flaws,
+    )
 
 
 def with_variables(contents: Contents, values: Mapping[str, Any]) -> Contents:
@@ -45,6 +49,7 @@ def with_variables(contents: Contents, values: Mapping[str, Any]) -> Contents:
             contents,
             covariates=contents.covariates.drop(columns=name, errors="ignore"),
             stored=contents.stored | {name: _variable(contents.layout, name, value)},
+            flaws=_without(contents.flaws, name),
         )
     return contents
 
@@ -70,3 +75,7 @@ def _variable(layout: Gridded | Ragged, name: str, value: Any) -> Stored:
 def _refuse_id(contents: Contents, name: str) -> None:
     if name in contents.curve_columns:
         raise DataError(f"{name!r} identifies the curves, so it cannot be replaced. Rename yours.")
+
+
+def _without(mapping: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key != name}

@@ -26,19 +26,22 @@ def read_long(table: Any, time: str, curve: list[str], functional: list[str]) ->
     any_row = np.empty(n_curves, dtype=np.intp)
     any_row[codes] = np.arange(len(codes))
     covariates = {name: column.iloc[any_row] for name, column in ids.items()}
-    stored = {}
+    stored, flaws = {}, {}
     for name in frame.columns.drop([time, *curve]):
         column = columns.plain(frame[name])
         source = None if name in functional else _constant_rows(column, codes, any_row)
         if source is None:
-            stored[name] = _variable(column, arrange)
+            stored[name], flaw = _variable(column, arrange)
         else:
             covariates[name] = column.iloc[source]
+            flaw = columns.covariate_flaw(frame[name], column)
             if columns.is_number(column) and column.hasnans:
                 # Should it serve as a response, its unobserved points must stay unobserved.
                 stored[name] = Stored(arrange(columns.to_float(column)))
+        if flaw:
+            flaws[name] = flaw
     per_curve = pd.DataFrame({k: v.reset_index(drop=True) for k, v in covariates.items()})
-    return Contents(layout, stored, per_curve, tuple(curve), time)
+    return Contents(layout, stored, per_curve, tuple(curve), time, flaws)
 
 
 def _check_roles(frame: pd.DataFrame, time: str, curve: list[str], functional: list[str]) -> None:
@@ -167,14 +170,16 @@ def _constant_rows(column: pd.Series, codes: np.ndarray, any_row: np.ndarray) ->
     return source if (values[source][codes[known]] == values[known]).all() else None
 
 
-def _variable(column: pd.Series, arrange: Callable[[np.ndarray], np.ndarray]) -> Stored:
-    """A column that varies within curves. One that is not numeric is kept as codes."""
+def _variable(
+    column: pd.Series, arrange: Callable[[np.ndarray], np.ndarray]
+) -> tuple[Stored, str | None]:
+    """A column that varies within curves, and its flaw if it is not numeric."""
     values = columns.try_numbers(column)
     if not isinstance(values, str):
-        return Stored(arrange(values))
+        return Stored(arrange(values)), None
     codes, levels = pd.factorize(column)
     remedy = (
         " It varies within curves, so it cannot be a factor: "
         "if it tells curves apart, add it to curve=."
     )
-    return Stored(arrange(np.where(codes < 0, np.nan, codes)), levels=levels, flaw=values + remedy)
+    return Stored(arrange(np.where(codes < 0, np.nan, codes)), levels=levels), values + remedy

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -41,8 +41,6 @@ class Stored:
     """Sorts the columns by time. Applied on reading, which spares a copy of the whole."""
     levels: pd.Index | None = None
     """For a column that is not numeric: what the codes in `array` stand for."""
-    flaw: str | None = None
-    """Why it cannot enter a fit. Raised on use, so that an idle column never stops a load."""
 
     def read(self, index: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Entries along the first axis as float64, NaN where unobserved."""
@@ -214,3 +212,5 @@ class Contents:
     covariates: pd.DataFrame
     curve_columns: tuple[str, ...] = ()
     time_name: str = "t"
+    flaws: dict[str, str] = field(default_factory=dict)
+    """Why a column cannot enter a fit. Raised on use, so that idle columns never stop a load."""
