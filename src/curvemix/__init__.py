@@ -1,1 +1,49 @@
-"""Statistics for data whose observations are curves."""
+"""Regression, mixed models and principal components for data whose observations are curves."""
+
+from curvemix import simulate
+from curvemix.api import fosr
+from curvemix.compare import Comparison
+from curvemix.data import Curves
+from curvemix.errors import (
+    ComparisonWarning,
+    ConvergenceError,
+    CurvemixError,
+    CurvemixWarning,
+    DataError,
+    DataWarning,
+    DependencyError,
+    FitWarning,
+    FormulaError,
+    ModelError,
+    OptionError,
+    RError,
+)
+from curvemix.models.bases import Cyclic, Fourier, PrincipalComponents, PSpline, Wavelet
+from curvemix.results.regression import RegressionResult
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Comparison",
+    "ComparisonWarning",
+    "ConvergenceError",
+    "Curves",
+    "CurvemixError",
+    "CurvemixWarning",
+    "Cyclic",
+    "DataError",
+    "DataWarning",
+    "DependencyError",
+    "FitWarning",
+    "FormulaError",
+    "Fourier",
+    "ModelError",
+    "OptionError",
+    "PSpline",
+    "PrincipalComponents",
+    "RError",
+    "RegressionResult",
+    "Wavelet",
+    "fosr",
+    "simulate",
+]

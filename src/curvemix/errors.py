@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from inspect import currentframe
+from numbers import Integral, Real
 
 
 class CurvemixError(Exception):
@@ -93,3 +94,15 @@ def check_choice(option: str, value: object, valid: Iterable[str]) -> None:
     choices = tuple(valid)
     if not isinstance(value, str) or value not in choices:
         raise OptionError(unknown_name(option, value, choices))
+
+
+def check_share(option: str, value: object) -> None:
+    """Refuse a level or probability that is not strictly between 0 and 1."""
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise OptionError(f"{option} must lie between 0 and 1, not {value!r}: 95% is 0.95.")
+
+
+def check_count(option: str, value: object, least: int = 1) -> None:
+    """Refuse a count that is not a whole number of at least `least`."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise OptionError(f"{option} must be a whole number of at least {least}, not {value!r}.")

@@ -87,6 +87,15 @@ class Curves:
         """
         return cls(read_arrays(arrays, grid, covariates))
 
+    @classmethod
+    def from_covariates(cls, covariates: Any, grid: Any) -> Curves:
+        """Curves with covariates and times but no values, to predict at."""
+        if isinstance(covariates, Mapping) and not any(map(np.ndim, covariates.values())):
+            covariates = {name: [value] for name, value in covariates.items()}
+        n_curves = len(columns.as_frame(covariates))
+        nothing = np.broadcast_to(np.nan, (n_curves, np.size(grid)))
+        return cls.from_arrays({"(no values)": nothing}, grid, covariates).select()
+
     @property
     def n_curves(self) -> int:
         return self._contents.layout.n_curves
@@ -95,6 +104,11 @@ class Curves:
     def n_points(self) -> int:
         """The number of points over all curves, observed or not."""
         return int(self._contents.layout.lengths.sum())
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of points of each curve, observed or not."""
+        return read_only(self._contents.layout.lengths)
 
     @property
     def variables(self) -> tuple[str, ...]:

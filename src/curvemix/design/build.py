@@ -60,6 +60,11 @@ class Design:
     random: tuple[RandomTerm, ...]
     _coding: Coding = field(repr=False)
 
+    @property
+    def margins(self) -> tuple[tuple[int, ...], ...]:
+        """For each column, those that leak into it when a numeric covariate's origin moves."""
+        return self._coding.margins()
+
     def encode(self, new: Curves) -> np.ndarray:
         """The (n_new, p) fixed design of new curves, with the fit's levels and transforms."""
         _require_curves(new)

@@ -71,6 +71,24 @@ class Coding:
             names.update(":".join(choice) for choice in product(*choices) if choice)
         return names.difference(self.columns)
 
+    def margins(self) -> tuple[tuple[int, ...], ...]:
+        """For each column, those that leak into it when a numeric covariate's origin moves."""
+        scopes = [
+            frozenset(key for key, _ in parts)
+            for parts in self.products
+            for _ in range(prod(len(block.names) for _, block in parts))
+        ]
+        numeric = {key for key, factor in self.factors.items() if not factor.levels}
+        found = {
+            scope: tuple(
+                position
+                for position, other in enumerate(scopes)
+                if other and other < scope and scope - other <= numeric
+            )
+            for scope in set(scopes)
+        }
+        return tuple(found[scope] for scope in scopes)
+
     def _matrix(self, given: Mapping[str, Column], n: int, where: Namer) -> np.ndarray:
         columns = self.fitted | {
             name: conform(name, column, self.fitted[name], where) for name, column in given.items()

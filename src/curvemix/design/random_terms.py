@@ -41,6 +41,10 @@ class RandomTerm:
     _grouping: Grouping = field(repr=False)
     _coding: Coding = field(repr=False)
 
+    def named_in(self, new: Curves) -> bool:
+        """Whether new curves say which group they belong to."""
+        return all(name in new.covariates for name in self._grouping.names)
+
     def encode(self, new: Curves) -> tuple[np.ndarray, np.ndarray]:
         """`codes` and `z` of new curves. The code is -1 where the group is new or not given."""
         return self._grouping.match(new), self._coding.encode(new)

@@ -1,0 +1,1 @@
+"""The estimators: a design in, a frozen record out."""

@@ -1,0 +1,7 @@
+"""The one regression model behind `fosr` and `fmm`."""
+
+from curvemix.models.regression.fit import fit_regression
+from curvemix.models.regression.record import RegressionModel
+from curvemix.models.regression.structure import RandomOptions
+
+__all__ = ["RandomOptions", "RegressionModel", "fit_regression"]

@@ -1,0 +1,68 @@
+"""From a design and options to a fitted regression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from curvemix.design import Design
+from curvemix.errors import ModelError
+from curvemix.models.bases import BasisChoice, PrincipalComponents
+from curvemix.models.regression.least_squares import fit_least_squares
+from curvemix.models.regression.mixed import fit_mixed
+from curvemix.models.regression.problem import Problem, Smoothing, set_up
+from curvemix.models.regression.record import RegressionModel
+from curvemix.models.regression.structure import RandomOptions
+from curvemix.models.regression.units import find_units
+from curvemix.numerics.bases import Basis, Subspace
+
+
+def fit_regression(
+    design: Design,
+    basis: BasisChoice,
+    smoothing: Smoothing,
+    errors: str,
+    cluster: str | Sequence[str] | None = None,
+    random: RandomOptions | None = None,
+) -> RegressionModel:
+    """Fit by least squares or, given `random`, under an estimated covariance."""
+    units = find_units(design, cluster)
+    chosen: BasisChoice | Basis = basis
+    if isinstance(basis, PrincipalComponents):
+        chosen = _principal_basis(set_up(replace(design, random=()), basis, "reml"), basis)
+    problem = set_up(design, chosen, smoothing)
+    if random is None:
+        return fit_least_squares(problem, errors, units)
+    return fit_mixed(problem, random, errors, units)
+
+
+def _principal_basis(problem: Problem, choice: PrincipalComponents) -> Subspace:
+    """Smooth each curve by its prediction under a random-curve model, and decompose them."""
+    model = fit_mixed(problem, RandomOptions(), "model", find_units(problem.design, None))
+    assert model.mixed is not None
+    size = problem.spectrum.n_resolved
+    curves = (problem.columns.x @ model.coefficients)[:, :size]
+    deviations = model.mixed.posterior.effects(0)[:, 0]
+    curves[:, : deviations.shape[1]] += deviations
+    mean = curves.mean(axis=0)
+    variances, components = np.linalg.eigh((curves - mean).T @ (curves - mean))
+    variances, components = variances[::-1], components[:, ::-1]
+    available = np.count_nonzero(variances > 1e-12 * variances[0])
+    count = choice.k or 1 + np.count_nonzero(
+        np.cumsum(variances[: max(available - 1, 0)]) < choice.pve * variances.sum()
+    )
+    if count > available:
+        raise ModelError(
+            f"These curves have {available} principal components, not {count}. Use a smaller k."
+        )
+    constant = problem.spectrum.modes.constant[:size]
+    mean[0] = 0
+    spanning = np.column_stack([constant, components[:, :count], mean / np.linalg.norm(mean)])
+    orthonormal, triangle = np.linalg.qr(spanning)
+    orthonormal = orthonormal[:, np.abs(np.diag(triangle)) > 1e-8]
+    matrix = problem.spectrum.modes.matrix[:, :size] @ orthonormal
+    matrix *= np.sign(matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])])
+    name = f"{count} principal components, the mean curve and a constant"
+    return Subspace(problem.spectrum.modes.parent, matrix, name)

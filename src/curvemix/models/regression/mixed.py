@@ -1,0 +1,218 @@
+"""Regression under an estimated covariance, in two stages.
+
+The first is unpenalised generalised least squares, with the covariance found by REML. The second
+smooths those curves in the plain L2 metric, because a penalty in the GLS metric would shrink the
+low frequencies, where correlated errors are largest and the signal lives.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from curvemix.errors import ModelError
+from curvemix.models.regression.problem import Problem
+from curvemix.models.regression.record import RegressionModel, Units
+from curvemix.models.regression.structure import RandomOptions, Structure, build_structure
+from curvemix.models.regression.units import find_leverage, sum_by_unit
+from curvemix.numerics.leverage import matrix_roots
+from curvemix.numerics.mixed.covariance import Component, tier_roots
+from curvemix.numerics.mixed.elimination import Tier
+from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood, Part
+from curvemix.numerics.mixed.optimise import OptimiserRecord, minimise
+from curvemix.numerics.mixed.posterior import Posterior
+from curvemix.numerics.mixed.serial import SerialProducts
+from curvemix.numerics.mode_blocks import multiply, null_projector, regroup
+from curvemix.numerics.penalised import Smooth, fit_penalised
+from curvemix.numerics.residuals import curve_grams, project_blocks
+from curvemix.numerics.uncertainty import Uncertainty
+from curvemix.progress import Progress
+
+# Cross-products held for curves with gaps, in numbers.
+MAX_CELLS = 4 * 10**8
+
+
+@dataclass(frozen=True)
+class MixedFit:
+    """The first stage. Its response is what the `pilot` coefficients leave."""
+
+    structure: Structure
+    likelihood: Likelihood
+    pilot: np.ndarray
+    components: tuple[Component, ...]
+    angle: float | None
+    memory: float | None
+    """Log time constant of serial correlation; `angle` is the optimiser's form of it."""
+    optimiser: OptimiserRecord
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        fit = Evaluation(self.likelihood, tier_roots(self.components), self.memory)
+        return Posterior(fit, self.structure.modes.size)
+
+    @cached_property
+    def covariances(self) -> list[np.ndarray]:
+        """Each tier's covariance over (standardised term, mode), in the response's units.
+
+        The smooth model has the same variance at all times, which the data need not. So it serves
+        as a prior, and this is the covariance of the random curves given the data.
+        """
+        fit = self.posterior.fit
+        if self.structure.options.covariance == "unstructured":
+            return [fit.scale * (root @ root.mT)[0] for root in fit.roots]
+        q, covariances = self.structure.modes.size, []
+        for tier, root in enumerate(fit.roots):
+            linked = np.zeros(root.shape[1:])
+            for component in self.components:
+                linked[np.ix_(component.rows, component.rows)] += component.tier == tier
+            covariances.append(
+                self.posterior.second_moment(tier) * np.kron(linked, np.ones((q, q)))
+            )
+        return covariances
+
+    def pointwise_covariance(self, tier: int, t: np.ndarray) -> np.ndarray:
+        """(time, term, term) covariance of a tier's standardised terms at equal times."""
+        rows = self.structure.modes.evaluate(t)
+        q = rows.shape[1]
+        r = len(self.covariances[tier]) // q
+        split = self.covariances[tier].reshape(r, q, r, q).transpose(0, 2, 1, 3)
+        return np.einsum("abtk,tk->tab", rows @ split, rows)
+
+    def predicted(self, codes: list[np.ndarray], terms: list[np.ndarray]) -> np.ndarray:
+        """(curve, mode) sums of the factors' random curves; a code of -1 adds nothing."""
+        total = np.zeros((len(codes[0]), self.structure.modes.size))
+        for tier, (own, z) in enumerate(zip(codes, terms, strict=True)):
+            total += np.einsum(
+                "na,nak->nk", z * (own >= 0)[:, None], self.posterior.effects(tier)[own]
+            )
+        return total
+
+
+def fit_mixed(
+    problem: Problem,
+    options: RandomOptions,
+    errors: str,
+    units: Units,
+) -> RegressionModel:
+    """Fit both stages. `errors` is "model" for the model's own, and otherwise a sandwich."""
+    structure = build_structure(problem, options)
+    pilot = fit_penalised(problem.equations, problem.smoothing).coefficients
+    likelihood = _likelihood(problem, structure, pilot)
+    with Progress("Estimating the covariance") as tick:
+        point, record = minimise(likelihood, structure.templates, tick=tick)
+    fit, q = point.fit, structure.modes.size
+    mixed = MixedFit(
+        structure, likelihood, pilot, point.components, point.angle, fit.memory, record
+    )
+    smooth, metric, scale = smooth_stage(problem, fit, pilot, q, problem.smoothing)
+    smoother = smooth.inverse @ metric
+    gain = smoother @ fit.inverse
+    leverage = find_leverage(problem, units, _unit_roots(problem, mixed, units), smooth.edf)
+    uncertainty = Uncertainty(scale * smooth.bias(), leverage=leverage)
+    if errors == "model":
+        uncertainty = replace(uncertainty, sampling=fit.scale * gain @ smoother.mT)
+    else:
+        scores = sum_by_unit(units, problem.columns.x, Posterior(fit, q).scores())
+        uncertainty = replace(uncertainty, influence=multiply(gain, leverage.correct(scores)))
+    return RegressionModel(
+        problem,
+        problem.unshifted(smooth.coefficients),
+        smooth.smoothing,
+        smooth.edf,
+        float(fit.scale),
+        errors,
+        units,
+        uncertainty,
+        mixed,
+    )
+
+
+def _likelihood(problem: Problem, structure: Structure, pilot: np.ndarray) -> Likelihood:
+    equations, joint, counts = problem.equations, structure.joint, problem.design.counts
+    split, whole = np.flatnonzero(structure.separable), np.flatnonzero(~structure.separable)
+    serial = structure.options.residual == "ar1"
+    if len(whole) * joint.size * max(joint.size, counts.max() * serial) > MAX_CELLS:
+        raise ModelError(
+            f"{len(whole)} curves with {joint.size} basis functions are too many for this "
+            "covariance model. Use a smaller basis."
+        )
+    parts = []
+    if serial:
+        if counts.max() < 2:
+            raise ModelError("residual='ar1' needs curves with several points. Use 'white'.")
+        products = SerialProducts.of(problem.residuals(pilot), counts, joint)
+        grams = (products.columns.mT @ products.columns)[:, None]
+        parts.append(Part.of(whole, structure.tiers, grams, structure.span, products))
+    else:
+        residuals = project_blocks(problem.residuals(pilot), len(counts), joint)
+        if len(split):
+            grams = np.zeros((len(split), 2, 2, joint.size)).transpose(0, 3, 1, 2)
+            grams[..., 0, 0] = len(problem.times) * problem.spectrum.energy
+            grams[..., 0, 1] = grams[..., 1, 0] = residuals.products[split]
+            grams[:, 0, 1, 1] = residuals.squares[split]
+            parts.append(Part.of(split, structure.tiers, grams, structure.span))
+        if len(whole):
+            grams = np.empty((len(whole), 1, joint.size + 1, joint.size + 1))
+            grams[:, 0, :-1, :-1] = curve_grams(problem.blocks(whole), len(whole), joint)
+            grams[:, 0, -1, :-1] = grams[:, 0, :-1, -1] = residuals.products[whole]
+            grams[:, 0, -1, -1] = residuals.squares[whole]
+            parts.append(Part.of(whole, structure.tiers, grams, structure.span))
+    unidentified = null_projector(equations.normal, equations.active)
+    likelihood = Likelihood(parts, equations.n_points, unidentified, structure.options.reml)
+    n_parameters = sum(component.n_parameters for component in structure.templates)
+    if equations.n_points <= likelihood.rank + n_parameters:
+        raise ModelError(
+            f"{equations.n_points} observed points cannot estimate {likelihood.rank} coefficients "
+            f"and {n_parameters} covariance parameters. Use a smaller basis, or fewer terms."
+        )
+    return likelihood
+
+
+def _average_covariances(roots: list[np.ndarray], q: int) -> list[np.ndarray]:
+    """Each tier's relative covariance between its terms, averaged over time."""
+    return [regroup(root @ root.mT, q).sum(axis=0) for root in roots]
+
+
+def smooth_stage(
+    problem: Problem, fit: Evaluation, pilot: np.ndarray, q: int, smoothing: np.ndarray
+) -> tuple[Smooth, np.ndarray, float]:
+    """Smooth the GLS curves. Also returns the metric, and the noise variance that goes with it.
+
+    The metric is the information that there would be if every source kept its variance but lost
+    its correlation over time. Without random effects it is that of `fosr`.
+    """
+    likelihood = fit.likelihood
+    averages = _average_covariances(fit.roots, q)
+    n_factors = len(likelihood.parts[0].members)
+    pointwise = 1 + sum(float(average[0, 0]) for average in averages[n_factors:])
+    n_points = max(problem.design.counts.mean(), q)
+    roots = [
+        np.repeat(matrix_roots(average / (pointwise * n_points)).T[None], q, axis=0)
+        for average in averages[:n_factors]
+    ]
+    metric = likelihood.normal_equations([part.sweep(roots) for part in likelihood.parts])[0]
+    estimate = pilot + fit.coefficients
+    rhs = multiply(metric, estimate)
+    equations = replace(problem.equations, normal=metric, rhs=rhs, total=np.vdot(estimate, rhs))
+    scale = pointwise * fit.scale
+    return fit_penalised(equations, smoothing, scale), metric, scale
+
+
+def _unit_roots(problem: Problem, mixed: MixedFit, units: Units) -> np.ndarray:
+    """Roots of each unit's information in the matching mixed model for one number per curve."""
+    structure, counts = mixed.structure, problem.design.counts
+    averages = _average_covariances(tier_roots(mixed.components), structure.modes.size)
+    n_factors = len(structure.factors)
+    # A smoother averages the noise over about a tenth of a curve.
+    variance = sum(average[0, 0] for average in averages[n_factors:]) + np.minimum(1, 10 / counts)
+    if not n_factors and units.count == len(counts):
+        return (problem.columns.x / np.sqrt(variance)[:, None])[np.argsort(units.codes), None]
+    grams = np.zeros((len(counts), 1, 2, 2))
+    grams[:, 0, 0, 0] = 1 / variance
+    tiers = [replace(tier, span=slice(0, 1)) for tier in structure.tiers[:-1]]
+    tiers.append(Tier(units.codes, units.count, problem.columns.x, slice(0, 1)))
+    part = Part.of(np.arange(len(counts)), tiers, grams, slice(0, 1))
+    roots = [matrix_roots(average).T[None] for average in averages[:n_factors]]
+    return matrix_roots(part.sweep(roots).reduced()[0][:, 0])

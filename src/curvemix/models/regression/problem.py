@@ -1,0 +1,174 @@
+"""What every regression starts from: columns, a basis, and the normal equations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from curvemix.design import Design
+from curvemix.errors import FormulaError, ModelError, OptionError, first_few, unknown_name
+from curvemix.models.bases import BasisChoice, PrincipalComponents
+from curvemix.models.standardise import Columns, standardise
+from curvemix.numerics.bases import Basis
+from curvemix.numerics.blocks import Block
+from curvemix.numerics.mode_blocks import from_blocks, null_projector
+from curvemix.numerics.penalised import LeastSquares
+from curvemix.numerics.residuals import residual_blocks
+from curvemix.numerics.resolution import needed_size
+from curvemix.numerics.spectrum import Spectrum, diagonalise
+from curvemix.numerics.time_sums import TimeSums, normal_matrix, right_hand_side, sum_by_time
+
+Smoothing = str | float | Sequence[float] | Mapping[str, float] | np.ndarray
+
+# With gaps, all columns x basis functions are solved together.
+MAX_COEFFICIENTS = 6000
+_DEFAULT_COEFFICIENTS = 1500
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A design in a basis. Coefficients are (column, mode), for the response minus `shift`."""
+
+    design: Design
+    columns: Columns
+    shift: float
+    times: np.ndarray
+    """The distinct times at which something was observed."""
+    spectrum: Spectrum
+    equations: LeastSquares
+    smoothing: np.ndarray
+    """(column,) values that the user fixed; NaN where REML is to choose."""
+
+    @property
+    def complete(self) -> np.ndarray:
+        """Mask of the curves that are observed at all the `times`."""
+        return self.design.counts == len(self.times)
+
+    def blocks(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Block]:
+        """The response of some of the curves used."""
+        return self.design.data.blocks(self.design.responses, self.design.rows[rows])
+
+    def unshifted(self, coefficients: np.ndarray) -> np.ndarray:
+        """Coefficients for the response itself."""
+        level = np.outer(self.shift * self.columns.unity, self.spectrum.modes.constant)
+        return coefficients + level
+
+    def residuals(self, coefficients: np.ndarray) -> Iterator[Block]:
+        whole = self.unshifted(coefficients)
+        return residual_blocks(self.blocks(), self.columns.x, self.spectrum.modes, whole)
+
+
+def set_up(design: Design, choice: BasisChoice | Basis, smoothing: Smoothing) -> Problem:
+    """Read the curves once, settle the basis, and check that the model can be estimated."""
+    if len(design.responses) > 1:
+        raise FormulaError(
+            f"A regression has one response, not {first_few(design.responses)}. Fit each alone."
+        )
+    fixed = _fixed_smoothing(design, smoothing)
+    columns = standardise(design)
+
+    def blocks() -> Iterator[Block]:
+        return design.data.blocks(design.responses, design.rows)
+
+    # Any value near the data will do: it keeps a large offset out of the sums of squares.
+    shift = float(np.nanmean(next(blocks()).values[0][0])) if columns.unity.any() else 0.0
+    sums = sum_by_time(blocks(), columns.x, shift)
+    if len(sums.times) < 3:
+        raise ModelError(
+            f"{design.responses[0]!r} is observed at only {len(sums.times)} distinct times, and a "
+            "curve needs at least 3. Use an ordinary regression at each time."
+        )
+    basis = choice
+    if isinstance(basis, BasisChoice):
+        basis = basis.on(sums.times, _default_size(sums, design, basis, fixed))
+    spectrum = diagonalise(basis, sums.times)
+    equations = _equations(sums, spectrum, design)
+    _check_estimable(equations, fixed, design, basis)
+    return Problem(design, columns, shift, sums.times, spectrum, equations, fixed)
+
+
+def _default_size(sums: TimeSums, design: Design, choice: BasisChoice, fixed: np.ndarray) -> int:
+    if choice.k and not isinstance(choice, PrincipalComponents):
+        return choice.k
+    p, n_times = len(design.columns), len(sums.times)
+    size = min(needed_size(sums, len(design.rows)), max(10, design.counts.sum() // (4 * p)))
+    if not sums.balanced:
+        size = min(size, max(10, _DEFAULT_COEFFICIENTS // p))
+    if (fixed == 0).any():
+        size = min(size, max(2 * n_times // 3, min(n_times, 6)))
+    return max(int(size), 4)
+
+
+def _equations(sums: TimeSums, spectrum: Spectrum, design: Design) -> LeastSquares:
+    p, size = len(design.columns), spectrum.modes.size
+    if sums.balanced:
+        normal = len(sums.times) * spectrum.energy[:, None, None] * sums.xx[0]
+    elif p * size > MAX_COEFFICIENTS:
+        raise ModelError(
+            f"{p} columns x {size} basis functions make {p * size} coefficients; with gaps or "
+            f"irregular times the limit is {MAX_COEFFICIENTS}. Use fewer terms or a smaller basis."
+        )
+    else:
+        normal = normal_matrix(sums, spectrum.modes)[None]
+    active = ~design.constant[:, None] | (np.arange(size) == 0)
+    rhs = right_hand_side(sums, spectrum.modes)
+    n_points = int(sums.counts.sum())
+    return LeastSquares(normal, rhs, float(sums.yy.sum()), n_points, spectrum.roughness, active)
+
+
+def _check_estimable(
+    equations: LeastSquares, fixed: np.ndarray, design: Design, basis: Basis
+) -> None:
+    """The data alone must settle whatever the penalty leaves alone."""
+    free = equations.active & ((equations.roughness == 0) | (fixed == 0)[:, None])
+    if equations.n_points <= free.sum():
+        raise ModelError(
+            f"{equations.n_points} observed points cannot estimate {free.sum()} unpenalised "
+            "coefficients and the noise. Use fewer terms, a smaller basis, or smoothing='reml'."
+        )
+    unseen = np.einsum("fii->fi", null_projector(equations.normal, free))
+    lost = (from_blocks(unseen, len(free)) * free).sum(axis=1) > 1e-3
+    if lost.any():
+        names = first_few(np.array(design.columns)[lost])
+        if (fixed == 0).any():
+            raise ModelError(
+                f"Without smoothing, the observed times cannot determine {basis} for {names}. "
+                "Use a smaller basis, or smoothing='reml'."
+            )
+        raise ModelError(
+            f"The curves that determine {names} are observed at too few distinct times. Hold "
+            "those terms constant with const(), or remove them."
+        )
+
+
+def _fixed_smoothing(design: Design, smoothing: Smoothing) -> np.ndarray:
+    names = design.columns
+    fixed = np.full(len(names), np.nan)
+    if isinstance(smoothing, str):
+        if smoothing != "reml":
+            raise OptionError(
+                f"Unknown smoothing {smoothing!r}. Choose 'reml', 0 for none, or fixed values."
+            )
+        return fixed
+    if isinstance(smoothing, Mapping) or hasattr(smoothing, "items"):
+        places = design.terms | {name: (position,) for position, name in enumerate(names)}
+        assignments = []
+        for name, value in smoothing.items():
+            if name not in places:
+                raise OptionError(unknown_name("term in smoothing", name, places))
+            assignments.append((list(places[name]), value))
+    else:
+        assignments = [(list(range(len(names))), smoothing)]
+    for positions, value in assignments:
+        try:
+            fixed[positions] = value
+        except (TypeError, ValueError):
+            fixed[positions] = np.nan
+        if not ((fixed[positions] >= 0) & (fixed[positions] < np.inf)).all():
+            raise OptionError(
+                f"smoothing={smoothing!r} is not valid. Give 'reml', one finite number of at least "
+                f"0, a dict by term, or one number for each of {first_few(names, 12)}."
+            )
+    return fixed

@@ -1,0 +1,56 @@
+"""Linear algebra on stacks of matrices, large or tiny."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack
+
+# Below this size, looping over entries and vectorising over the stack beats a LAPACK call each.
+_TINY = 3
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right`."""
+    if left.shape[-1] == 1:
+        return left * right
+    if left.shape[-2] <= _TINY and left.shape[-1] <= 8 and right.shape[-1] <= 8:
+        return np.einsum("...ij,...jk->...ik", left, right)
+    return left @ right
+
+
+def add_diagonal(matrices: np.ndarray, diagonal: np.ndarray | float) -> np.ndarray:
+    """A copy of a stack with a diagonal added."""
+    total = matrices.copy(order="K")
+    np.einsum("...ii->...i", total)[...] += diagonal
+    return total
+
+
+def invert(matrices: np.ndarray) -> tuple[np.ndarray, float]:
+    """Inverses of a positive definite stack, and the sum of its log-determinants."""
+    size = matrices.shape[-1]
+    if size <= _TINY and matrices.size > 40 * size**3:
+        return _invert_tiny(matrices)
+    roots = np.linalg.cholesky(matrices)
+    log_determinant = 2 * float(np.log(np.einsum("...ii->...i", roots)).sum())
+    if size < 10:
+        return np.linalg.inv(matrices), log_determinant
+    # numpy has no batched triangular inverse, and its general one does three times the work.
+    roots = np.ascontiguousarray(roots)
+    for root in roots.reshape(-1, size, size):
+        lapack.dtrtri(root.T, lower=False, overwrite_c=True)
+    return roots.mT @ roots, log_determinant
+
+
+def _invert_tiny(matrices: np.ndarray) -> tuple[np.ndarray, float]:
+    """The sweep operator, applied to each pivot in turn."""
+    swept, log_determinant = matrices, 0.0
+    for k in range(matrices.shape[-1]):
+        pivot = swept[..., k, k]
+        if not pivot.min() > 0:
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        log_determinant += float(np.log(pivot).sum())
+        column = swept[..., k] / pivot[..., None]
+        swept = swept - column[..., :, None] * swept[..., k, None, :]
+        swept[..., k] = swept[..., k, :] = column
+        swept[..., k, k] = -1 / pivot
+    return -swept, log_determinant

@@ -1,0 +1,86 @@
+"""Small-sample corrections for a sandwich covariance over independent units.
+
+A unit's residuals are too small by its leverage, and a variance estimated from few or unequal
+units is itself noisy. Both depend only on each unit's share of the information about the p design
+columns (Bell and McCaffrey 2002), which gaps can make vary with time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+# The degrees of freedom match the statistic's tail near this squared critical value.
+_TAIL = 10.0
+_DF_TABLE = np.geomspace(1, 1e7, 200)
+_TAIL_TABLE = _DF_TABLE * np.log1p(_TAIL / _DF_TABLE)
+
+
+def matrix_roots(information: np.ndarray) -> np.ndarray:
+    """R with R'R equal to each matrix of a positive semidefinite stack."""
+    values, vectors = np.linalg.eigh(information)
+    return np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
+
+
+@dataclass(frozen=True)
+class Leverage:
+    """Each unit's information R'R about the design columns, overall and in windows of time."""
+
+    roots: np.ndarray
+    """(unit, rank, p)"""
+    centres: np.ndarray
+    """(window,) middle times."""
+    presence: np.ndarray
+    """(window, unit) multiplier of each unit's information within each window."""
+
+    @cached_property
+    def _correction(self) -> tuple[np.ndarray, np.ndarray]:
+        """W, with (I - M_g M^-1)^(-1/2) = I + R_g' W_g for M_g = R_g'R_g; and the leverages."""
+        flat = self.roots.reshape(-1, self.roots.shape[-1])
+        solved = (flat @ np.linalg.inv(flat.T @ flat)).reshape(self.roots.shape)
+        if self.roots.shape[1] == 1:
+            hat, axes = (solved * self.roots).sum(axis=-1), np.ones((1, 1))
+        else:
+            hat, axes = np.linalg.eigh(solved @ self.roots.mT)
+        # A direction that one unit fits exactly leaves no residual to enlarge.
+        left = np.sqrt(np.where(hat < 1 - 1e-8, 1 - hat, np.inf))
+        gain = np.where(np.isfinite(left), 1 / (left * (1 + left)), -1.0)
+        return (axes * gain[:, None, :]) @ axes.mT @ solved, hat
+
+    @property
+    def saturated(self) -> np.ndarray:
+        """Mask of the units that determine some coefficient alone."""
+        return (self._correction[1] >= 1 - 1e-8).any(axis=1)
+
+    def correct(self, scores: np.ndarray) -> np.ndarray:
+        """Enlarge (unit, p, K) scores so that their squares are unbiased (HC2, CR2)."""
+        return scores + self.roots.mT @ (self._correction[0] @ scores)
+
+    def calibrate(self, contrast: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Describe the sandwich variance of a contrast under the working model.
+
+        Returns, per window, the share of the true variance that it captures and its degrees of
+        freedom; and the true variance, averaged over windows.
+        """
+        roots, weights = self.roots, self.presence
+        flat = roots.reshape(-1, roots.shape[-1])
+        information = (flat.T * np.repeat(weights, roots.shape[1], axis=1)[:, None]) @ flat
+        inverse = np.linalg.inv(information + 1e-9 * flat.T @ flat)
+        direction = inverse @ contrast
+        along = np.einsum("grp,wp->wgr", roots, direction)
+        corrected = direction[:, None] + np.einsum("wgr,grp->wgp", along, self._correction[0])
+        along = np.einsum("grp,wgp->wgr", roots, corrected)
+        # The estimate is a quadratic form with matrix Q = diag(own) - shared M^-1 shared'.
+        own = weights * (along**2).sum(axis=-1)
+        shared = weights[..., None] * np.einsum("wgr,grp->wgp", along, roots)
+        variance = direction @ contrast
+        expected = own.sum(axis=1) - np.einsum("wpq,wpq->w", shared.mT @ shared, inverse)
+        tilt = _TAIL / np.maximum(expected, 1e-6 * variance)[:, None]
+        # log|I + tilt Q| sets the tail probability; a t statistic's is df log(1 + tail / df).
+        damped = (shared * (tilt / (1 + tilt * own))[..., None]).mT @ shared
+        tail = np.linalg.slogdet(np.eye(len(contrast)) - inverse @ damped)[1]
+        tail += np.log1p(tilt * own).sum(axis=1)
+        df = np.exp(np.interp(-1 / np.maximum(tail, 1e-9), -1 / _TAIL_TABLE, np.log(_DF_TABLE)))
+        return expected / variance, df, float(np.median(variance))

@@ -1,0 +1,1 @@
+"""The Gaussian mixed-model likelihood of curves, from per-curve cross-products."""

@@ -1,0 +1,239 @@
+"""Integrate nested random curves out of a likelihood, innermost first, and differentiate it.
+
+The unknowns come in tiers: a curve's own deviation, then each grouping factor from the inside
+out, then the fixed effects, and last the response. Cross-products between tiers a <= b are arrays
+(group of a, block, a's coefficients, b's coefficients), in the block form of `mode_blocks`.
+
+Removing a tier with cross-products A (own) and E (with later tiers) and relative covariance L L'
+subtracts E'TE from the later tiers, with T = L (I + L'AL)^-1 L', and adds log|I + L'AL| to the
+criterion. The derivative of the criterion with respect to a cross-product is the posterior second
+moment of the matching coefficients, with the response as a coefficient of -1, over the noise
+variance. One pass back through the tiers therefore gives the gradient, the best linear unbiased
+predictions and their errors.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from curvemix.numerics.batched import add_diagonal, invert, product
+
+Pairs = dict[tuple[int, int], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Tier:
+    """Coefficients that curves share within groups. Curve i's design is weights[i] (x) basis."""
+
+    groups: np.ndarray
+    """(curve,) code of each curve's group."""
+    n_groups: int
+    weights: np.ndarray
+    """(curve, term)"""
+    span: slice
+    """This tier's functions among the columns of the per-curve cross-products."""
+
+
+def summing_matrix(groups: np.ndarray, n_groups: int, weights: np.ndarray) -> sparse.csc_array:
+    """Sparse (group * column, row) matrix that sums rows by group, once per column of weights."""
+    n, width = weights.shape
+    index = groups[:, None] * width + np.arange(width)
+    starts = np.arange(0, n * width + 1, width)
+    return sparse.csc_array((weights.ravel(), index.ravel(), starts), (n_groups * width, n))
+
+
+def _apply(matrix: np.ndarray | sparse.sparray, stack: np.ndarray) -> np.ndarray:
+    """Multiply along the first axis, keeping blocks innermost in memory, where they vectorise."""
+    inner = stack.transpose(0, 2, 3, 1)
+    summed = matrix @ inner.reshape(len(inner), -1)
+    return summed.reshape(-1, *inner.shape[1:]).transpose(0, 3, 1, 2)
+
+
+class Layout:
+    """Moves cross-products from curves to tiers, and moments from tiers back to curves."""
+
+    def __init__(self, tiers: list[Tier]) -> None:
+        self.tiers = tiers
+        self.pairs = [(a, b) for a in range(len(tiers)) for b in range(a, len(tiers))]
+        self._parents: dict[tuple[int, int], tuple[np.ndarray, sparse.sparray]] = {}
+        for a, b in self.pairs:
+            if a < b and tiers[b].n_groups > 1:
+                parent = np.zeros(tiers[a].n_groups, np.intp)
+                parent[tiers[a].groups] = tiers[b].groups
+                ones = np.ones((len(parent), 1))
+                self._parents[a, b] = parent, summing_matrix(parent, tiers[b].n_groups, ones)
+
+    @cached_property
+    def _sums(self) -> dict[tuple[int, int], np.ndarray | sparse.sparray]:
+        sums = {}
+        for a, b in self.pairs:
+            first, second = self.tiers[a], self.tiers[b]
+            weights = first.weights[:, :, None] * second.weights[:, None, :]
+            weights = weights.reshape(len(weights), -1)
+            many = first.n_groups > 1
+            sums[a, b] = (
+                summing_matrix(first.groups, first.n_groups, weights) if many else weights.T
+            )
+        return sums
+
+    def gather(self, grams: np.ndarray) -> Pairs:
+        """Cross-products between tiers, from (curve, block, column, column) ones."""
+        pairs = {}
+        for a, b in self.pairs:
+            first, second = self.tiers[a], self.tiers[b]
+            summed = _apply(self._sums[a, b], grams[:, :, first.span, second.span])
+            r, s = first.weights.shape[1], second.weights.shape[1]
+            n_blocks, q, k = summed.shape[1:]
+            split = summed.reshape(-1, r, s, n_blocks, q, k).transpose(0, 3, 1, 4, 2, 5)
+            pairs[a, b] = split.reshape(-1, n_blocks, r * q, s * k)
+        return pairs
+
+    def scatter(self, moments: Pairs, width: int) -> np.ndarray:
+        """The transpose of `gather`: second moments of each curve's summed coefficients."""
+        n, n_blocks = len(self.tiers[0].groups), moments[0, 0].shape[1]
+        curves = np.zeros((n, width, width, n_blocks)).transpose(0, 3, 1, 2)
+        for a, b in self.pairs:
+            first, second = self.tiers[a], self.tiers[b]
+            r, s = first.weights.shape[1], second.weights.shape[1]
+            q, k = moments[a, b].shape[2] // r, moments[a, b].shape[3] // s
+            split = moments[a, b].reshape(-1, n_blocks, r, q, s, k).transpose(0, 2, 4, 1, 3, 5)
+            spread = _apply(self._sums[a, b].T, split.reshape(-1, n_blocks, q, k))
+            curves[:, :, first.span, second.span] += spread
+            if a != b:
+                curves[:, :, second.span, first.span] += spread.mT
+        return curves
+
+    def sum_products(self, a: int, b: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Sum left' right over the groups of tier a within each group of tier b."""
+        if (a, b) in self._parents:
+            return _apply(self._parents[a, b][1], product(left.mT, right))
+        left, right = (m.swapaxes(0, 1).reshape(m.shape[1], -1, m.shape[3]) for m in (left, right))
+        return (left.mT @ right)[None]
+
+    def inherit(self, a: int, b: int, values: np.ndarray) -> np.ndarray:
+        """Give each group of tier a the value of its group in tier b."""
+        return values[self._parents[a, b][0]] if (a, b) in self._parents else values
+
+
+@dataclass(frozen=True)
+class Removal:
+    """One tier integrated out."""
+
+    own: np.ndarray
+    """A"""
+    spread: np.ndarray
+    """T: the covariance of its coefficients given the later tiers', over the noise variance."""
+    log_determinant: float
+
+    @classmethod
+    def of(cls, own: np.ndarray, root: np.ndarray) -> Removal:
+        """Integrate out coefficients whose relative covariance is root root'."""
+        inverse, log_determinant = invert(add_diagonal(product(root.mT, product(own, root)), 1.0))
+        return cls(own, product(root, product(inverse, root.mT)), log_determinant)
+
+    def reverse(self, explained: np.ndarray) -> Reversal:
+        """Differentiate, given E M E' for the later tiers' second moments M."""
+        kept = add_diagonal(-product(self.own, self.spread), 1.0)
+        precision = product(kept, self.own)
+        gradient = (precision - product(product(kept, explained), kept.mT)).sum(axis=0)
+        return Reversal(gradient, precision)
+
+    def moment(self, explained: np.ndarray) -> np.ndarray:
+        """Second moment of this tier's coefficients, given E M E'."""
+        return self.spread + product(self.spread, product(explained, self.spread))
+
+
+@dataclass(frozen=True)
+class Reversal:
+    """What the backward pass learns about one tier's covariance."""
+
+    gradient: np.ndarray
+    """(block, m, m) derivative of the criterion with respect to the relative covariance."""
+    precision: np.ndarray
+    """(group, block, m, m) matrices Z'V^-1 Z, which give the Fisher information."""
+
+
+class Sweep:
+    """The forward pass over some curves, kept for the backward one.
+
+    `roots` has the covariance factor of each random tier. `curve_root` is that of each curve's own
+    deviation, which lives on the columns `curve_span`.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        grams: np.ndarray,
+        roots: list[np.ndarray],
+        curve_root: np.ndarray | None = None,
+        curve_span: slice = slice(0),
+        gathered: Pairs | None = None,
+    ) -> None:
+        self.layout, self.curve_rows = layout, grams[:, :, curve_span]
+        self.curve_removal = None
+        if curve_root is not None:
+            self.curve_removal = Removal.of(self.curve_rows[..., curve_span], curve_root)
+            solved = product(self.curve_removal.spread, self.curve_rows)
+            grams = grams - product(self.curve_rows.mT, solved)
+        self.grams = grams
+        """Per-curve cross-products with the curve's own deviation integrated out."""
+        self.pairs = pairs = dict(gathered) if gathered else layout.gather(grams)
+        self.removals = []
+        n_tiers = len(layout.tiers)
+        for a, root in enumerate(roots):
+            removal = Removal.of(pairs[a, a], root)
+            self.removals.append(removal)
+            for c in range(a + 1, n_tiers):
+                solved = product(removal.spread, pairs[a, c])
+                for b in range(a + 1, c + 1):
+                    pairs[b, c] = pairs[b, c] - layout.sum_products(a, b, pairs[a, b], solved)
+        self.log_determinant = sum(
+            removal.log_determinant for removal in (*self.removals, self.curve_removal) if removal
+        )
+
+    def reduced(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """X'V^-1 X, X'V^-1 y and y'V^-1 y, by group of the fixed tier."""
+        x = len(self.removals)
+        return self.pairs[x, x], self.pairs[x, x + 1], self.pairs[x + 1, x + 1]
+
+    def reverse(
+        self, outer: tuple[np.ndarray, np.ndarray, np.ndarray], complete: bool
+    ) -> tuple[list[Reversal], Pairs, np.ndarray | None]:
+        """Go back from the criterion's derivatives with respect to `reduced`.
+
+        Returns a reversal per random tier, then one for the curves' deviations if there are any;
+        the moments between tiers; and the moments per curve. Unless `complete`, the moments are
+        computed only as far as the gradient needs them.
+        """
+        x, layout = len(self.removals), self.layout
+        moments: Pairs = dict(zip([(x, x), (x, x + 1), (x + 1, x + 1)], outer, strict=True))
+        complete = complete or self.curve_removal is not None
+        reversals = []
+        for a in reversed(range(x)):
+            removal, later = self.removals[a], range(a + 1, x + 2)
+            explained = np.zeros(())
+            for c in later:
+                pulled = np.zeros(())
+                for b in later:
+                    moment = layout.inherit(a, min(b, c), moments[min(b, c), max(b, c)])
+                    pulled = pulled + product(self.pairs[a, b], moment if b <= c else moment.mT)
+                explained = explained + product(pulled, self.pairs[a, c].mT)
+                if complete or a > 0:
+                    moments[a, c] = -product(removal.spread, pulled)
+            if complete or a > 0:
+                moments[a, a] = removal.moment(explained)
+            reversals.insert(0, removal.reverse(explained))
+        if not complete:
+            return reversals, moments, None
+        curves = layout.scatter(moments, self.grams.shape[-1])
+        if self.curve_removal is not None:
+            reversals.append(self.curve_removal.reverse(self.explained_by_curve(curves)))
+        return reversals, moments, curves
+
+    def explained_by_curve(self, curves: np.ndarray) -> np.ndarray:
+        """E M E' for the curves' own deviations, from the moments per curve."""
+        return product(product(self.curve_rows, curves), self.curve_rows.mT)

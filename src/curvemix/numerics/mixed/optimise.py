@@ -1,0 +1,212 @@
+"""Minimise the mixed-model criterion, and verify that the minimum is one.
+
+Each round turns the parametrisation to the covariance's eigenvectors, takes the Fisher
+information as a first Hessian, and refines it by BFGS. A fit has converged when a fresh round
+predicts no gain, either from a step or from opening a direction of zero variance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from curvemix.errors import ConvergenceError
+from curvemix.numerics.mixed.covariance import Component, tier_roots
+from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
+
+_MAX_ROUNDS = 60
+_STEPS_PER_ROUND = 30
+# When rounding stops the search, a predicted gain below this still counts as converged.
+_ROUNDING_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class OptimiserRecord:
+    """How the covariance parameters were found. Criteria are minus twice a log-likelihood."""
+
+    method: str
+    start: float
+    criterion: float
+    evaluations: int
+    rounds: int
+    predicted_gain: float
+    """What the last round still expected to gain."""
+    tolerance: float
+    reason: str
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class Point:
+    """Covariance parameters, with the fit that they give."""
+
+    components: tuple[Component, ...]
+    angle: float | None
+    """Places the serial correlation's log time constant between its bounds, through a sine."""
+    fit: Evaluation
+
+
+class _Search:
+    def __init__(self, likelihood: Likelihood, tick: Callable[[], object]) -> None:
+        self.likelihood, self.tick, self.evaluations = likelihood, tick, 0
+        self.serial = likelihood.parts[0].serial
+        low, high = self.serial.bounds if self.serial else (0, 0)
+        self.middle, self.half_width = (low + high) / 2, (high - low) / 2
+
+    def visit(self, components: tuple[Component, ...], angle: float | None) -> Point:
+        self.evaluations += 1
+        self.tick()
+        memory = None if angle is None else self.middle + self.half_width * np.sin(angle)
+        return Point(components, angle, Evaluation(self.likelihood, tier_roots(components), memory))
+
+    def move(self, point: Point, step: np.ndarray) -> Point | None:
+        moved, start = [], 0
+        for component in point.components:
+            moved.append(component.moved(step[start : start + component.n_parameters]))
+            start += component.n_parameters
+        try:
+            return self.visit(tuple(moved), None if point.angle is None else point.angle + step[-1])
+        except np.linalg.LinAlgError:
+            return None
+
+    def gradient(self, point: Point) -> np.ndarray:
+        pieces = [c.gradient(point.fit.gradients[c.tier]) for c in point.components]
+        if point.angle is not None:
+            pieces.append([point.fit.memory_gradient() * self.half_width * np.cos(point.angle)])
+        return np.concatenate(pieces)
+
+    def inverse_hessian(self, point: Point) -> np.ndarray:
+        fit, inverses = point.fit, []
+        for component in point.components:
+            tier = component.tier
+            hessian = component.curvature(fit.gradients[tier], fit.precisions[tier])
+            diagonal = np.diag(hessian)
+            ridge = 1e-8 * diagonal + 1e-20 * diagonal.max() + 1e-100
+            inverses.append(np.linalg.inv(hessian + np.diag(ridge)))
+        if self.serial and point.angle is not None and fit.memory is not None:
+            rate = self.half_width * np.cos(point.angle)
+            inverses.append([[1 / (self.serial.information(fit.memory) * rate**2 + 10)]])
+        return inverses[0] if len(inverses) == 1 else linalg.block_diag(*inverses)
+
+    def first_guess(self, templates: tuple[Component, ...]) -> Point:
+        """Share the variance equally between components, then take two EM steps."""
+        angle = None if self.serial is None else -1.0
+        loose = tuple(c.with_matrix(1e3 * np.eye(len(c.rows))) for c in templates)
+        noise = self.visit(loose, angle).fit.scale
+        ratio = max(self.likelihood.total / self.likelihood.n_points / noise - 1, 0.05)
+        point = self.visit(
+            tuple(
+                c.with_matrix(np.eye(len(c.rows)) * ratio / len(templates) / len(c.rows))
+                for c in templates
+            ),
+            angle,
+        )
+        for _ in range(2):
+            point = self.visit(_em_step(point), point.angle)
+            if self.serial:
+                points = (self.visit(point.components, a) for a in np.linspace(-1, 0.8, 7))
+                point = min(points, key=lambda candidate: candidate.fit.criterion)
+        return point
+
+    def descend(self, point: Point, tolerance: float) -> tuple[Point, float]:
+        """One round of BFGS. Also returns the gain that was predicted at its start."""
+        inverse, gradient = self.inverse_hessian(point), self.gradient(point)
+        promised = gradient @ inverse @ gradient / 2
+        for _ in range(_STEPS_PER_ROUND):
+            step = -inverse @ gradient
+            if -gradient @ step / 2 < tolerance / 10 or promised < tolerance:
+                break
+            for _ in range(15):
+                trial = self.move(point, step)
+                change = np.inf if trial is None else trial.fit.criterion - point.fit.criterion
+                if change <= 1e-4 * gradient @ step:
+                    break
+                # Go to the minimum of the parabola through what is known along this line.
+                step *= np.clip(gradient @ step / (2 * (gradient @ step - change)), 0.1, 0.5)
+                if -gradient @ step < tolerance / 100:
+                    return point, promised
+            else:
+                break
+            assert trial is not None
+            point, previous, gradient = trial, gradient, self.gradient(trial)
+            if promised > _far(point) and -change < promised / 20:
+                break
+            turn = gradient - previous
+            bend = step @ turn
+            if bend > 0:
+                pulled = inverse @ turn
+                half = np.outer(step, step * (1 + turn @ pulled / bend) / 2 - pulled) / bend
+                inverse = inverse + half + half.T
+        return point, promised
+
+    def escape(self, point: Point, tolerance: float) -> Point | None:
+        """A better point with more variance in some direction, if there is one."""
+        fit = point.fit
+        for position, component in enumerate(point.components):
+            tier = component.tier
+            extra, gain = component.escape(fit.gradients[tier], fit.precisions[tier])
+            while gain > tolerance:
+                components = list(point.components)
+                components[position] = component.with_matrix(component.matrix + extra)
+                trial = self.visit(tuple(components), point.angle)
+                if trial.fit.criterion < fit.criterion - tolerance / 10:
+                    return trial
+                extra, gain = extra / 8, gain / 8
+        return None
+
+
+def _far(point: Point) -> float:
+    """A predicted gain so large that the Fisher information will soon be out of date."""
+    return 2.0 * sum(component.n_parameters for component in point.components)
+
+
+def _em_step(point: Point) -> tuple[Component, ...]:
+    fit, moments = point.fit, []
+    for root, gradient, precision in zip(fit.roots, fit.gradients, fit.precisions, strict=True):
+        covariance = root @ root.mT
+        moments.append(covariance - covariance @ gradient @ covariance / len(precision))
+    return tuple(component.nearest(moments[component.tier]) for component in point.components)
+
+
+def minimise(
+    likelihood: Likelihood,
+    templates: tuple[Component, ...],
+    start: tuple[tuple[Component, ...], float | None] | None = None,
+    tick: Callable[[], object] = lambda: None,
+) -> tuple[Point, OptimiserRecord]:
+    """Find the best covariance of the form of `templates`, calling `tick` at each evaluation."""
+    # An unstructured covariance is itself a result, so it is found to more digits.
+    tolerance = 1e-9 if templates[0].frequencies is None else 1e-6
+    search = _Search(likelihood, tick)
+    point = search.first_guess(templates) if start is None else search.visit(*start)
+    initial = point.fit.criterion
+    for rounds in range(1, _MAX_ROUNDS + 1):
+        anchored = tuple(component.anchored() for component in point.components)
+        before = point.fit.criterion
+        point, promised = search.descend(Point(anchored, point.angle, point.fit), tolerance)
+        # The criterion is a difference of sums of squares, and is blurred by their rounding.
+        blur = 1e-14 * likelihood.total / point.fit.scale
+        if before - point.fit.criterion > max(tolerance, blur):
+            continue
+        better = search.escape(point, max(100 * tolerance, 10 * blur))
+        if better is not None:
+            point = better
+            continue
+        if promised > _ROUNDING_TOLERANCE + 1e3 * blur:
+            break
+        reason = "predicted gain below tolerance" if promised < tolerance else "no step gains more"
+        record = OptimiserRecord(
+            "BFGS from Fisher information, with analytic gradients",
+            *(initial, point.fit.criterion, search.evaluations, rounds),
+            *(float(promised), tolerance, reason),
+        )
+        return point, record
+    raise ConvergenceError(
+        f"The covariance did not converge: after {search.evaluations} evaluations the criterion "
+        f"could still fall by about {promised:.2g}. Use fewer random slopes, a smaller "
+        "random_basis, or covariance='smooth'.",
+        code="not_converged",
+    )

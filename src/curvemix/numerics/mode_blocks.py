@@ -1,0 +1,72 @@
+"""Symmetric matrices over the coefficients of p curves in K modes.
+
+Coefficients are (p, K) arrays. A matrix over them is a stack of diagonal blocks: (K, p, p) when
+modes do not interact, as for complete curves, and (1, p K, p K), curve by curve, otherwise.
+Code written for a stack serves both.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def to_blocks(array: np.ndarray, n_blocks: int) -> np.ndarray:
+    """(..., p, K) coefficients as (..., block, m)."""
+    return array.mT if n_blocks > 1 else array.reshape(*array.shape[:-2], 1, -1)
+
+
+def from_blocks(array: np.ndarray, p: int) -> np.ndarray:
+    """(..., block, m) coefficients as (..., p, K)."""
+    return array.mT if array.shape[-2] > 1 else array.reshape(*array.shape[:-2], p, -1)
+
+
+def regroup(blocks: np.ndarray, n_blocks: int) -> np.ndarray:
+    """Write a matrix in the other form; going to K blocks drops what links different modes."""
+    *lead, size, m, _ = blocks.shape
+    if size == n_blocks:
+        return blocks
+    if size == 1:
+        split = blocks.reshape(*lead, m // n_blocks, n_blocks, m // n_blocks, n_blocks)
+        return np.einsum("...akbk->...kab", split)
+    dense = np.zeros((*lead, m, size, m, size))
+    np.einsum("...akbk->...kab", dense)[...] = blocks
+    return dense.reshape(*lead, 1, m * size, m * size)
+
+
+def multiply(blocks: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """Apply a block matrix to (p, K) or (n, p, K) coefficients."""
+    p, size = coefficients.shape[-2:]
+    stacked = to_blocks(coefficients.reshape(-1, p, size), len(blocks)).swapaxes(0, 1)
+    product = np.ascontiguousarray(stacked) @ blocks.mT
+    return from_blocks(product.swapaxes(0, 1), p).reshape(coefficients.shape)
+
+
+def contract(blocks: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    """(K, K) part of a block covariance that belongs to one combination of the p curves."""
+    if len(blocks) > 1:
+        return np.diag(blocks @ contrast @ contrast)
+    p = len(contrast)
+    size = blocks.shape[-1] // p
+    return contrast @ (contrast @ blocks.reshape(p, -1)).reshape(size, p, size)
+
+
+def null_projector(blocks: np.ndarray, active: np.ndarray) -> np.ndarray:
+    """Projector onto the coefficients that are inactive, or that a normal matrix cannot see."""
+    restricted = restrict(blocks, active)
+    threshold = 1e-8 * np.einsum("fii->fi", restricted).max()
+    inactive = ~to_blocks(active, len(blocks))[..., None] * np.eye(blocks.shape[-1])
+    restricted = restricted + 1e8 * threshold * inactive
+    try:
+        np.linalg.cholesky(restricted - threshold * np.eye(blocks.shape[-1]))
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(restricted)
+        return inactive + (vectors * (values < threshold)[:, None, :]) @ vectors.mT
+    return inactive
+
+
+def restrict(blocks: np.ndarray, active: np.ndarray) -> np.ndarray:
+    """Zero the rows and columns of the coefficients outside a (p, K) mask."""
+    if active.all():
+        return blocks
+    mask = to_blocks(active, len(blocks))
+    return blocks * (mask[:, :, None] & mask[:, None, :])

@@ -1,0 +1,173 @@
+"""Penalised least squares for p coefficient curves, with smoothing chosen by REML.
+
+Coefficients are (p, K) arrays over the modes of a `Spectrum`, where the penalty is diagonal.
+Matrices over them are in the block form of `mode_blocks`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from curvemix.errors import ConvergenceError
+from curvemix.numerics.batched import add_diagonal, invert
+from curvemix.numerics.mode_blocks import from_blocks, restrict, to_blocks
+
+_MAX_ITERATIONS = 200
+_GRADIENT_TOLERANCE = 1e-6
+# Smoothing this far past the point where the smoothest mode is halved is as good as infinite.
+_MARGIN = 18.0
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Normal equations, with the penalty on each mode."""
+
+    normal: np.ndarray
+    rhs: np.ndarray
+    """(p, K)"""
+    total: float
+    """Sum of squared responses."""
+    n_points: int
+    roughness: np.ndarray
+    """(K,)"""
+    active: np.ndarray
+    """(p, K) mask of the coefficients that are estimated; the rest are zero."""
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """A penalised fit. With N the normal matrix and S the penalty, A = (N + S)^-1."""
+
+    coefficients: np.ndarray
+    smoothing: np.ndarray
+    """(p,) multiplier of each curve's penalty."""
+    inverse: np.ndarray
+    """A, in blocks."""
+    shrinkage: np.ndarray
+    """(p, K) diagonal of S."""
+    edf: np.ndarray
+    """(p,) effective degrees of freedom."""
+    criterion: float
+    """Minus twice the restricted log-likelihood, up to a constant."""
+
+    def bias(self) -> np.ndarray:
+        """A S A: the expected squared smoothing bias under the penalty's prior, per unit noise."""
+        return (self.inverse * to_blocks(self.shrinkage, len(self.inverse))[:, None]) @ self.inverse
+
+
+class _Criterion:
+    """REML criterion as a function of the log smoothing parameters."""
+
+    def __init__(self, problem: LeastSquares, scale: float | None) -> None:
+        self.problem, self.scale = problem, scale
+        self.p, self.n_blocks = len(problem.rhs), len(problem.normal)
+        self.active = to_blocks(problem.active, self.n_blocks)
+        self.normal = add_diagonal(restrict(problem.normal, problem.active), ~self.active)
+        self.rhs = to_blocks(problem.rhs, self.n_blocks) * self.active
+        self.roughness = problem.roughness * problem.active
+        self.rank = np.count_nonzero(self.roughness, axis=1)
+        self.df = max(problem.n_points - problem.active.sum() + self.rank.sum(), 1)
+
+    def solve(self, smoothing: np.ndarray) -> tuple[Smooth, float]:
+        """The fit at given smoothing, and its penalised residual sum of squares."""
+        shrinkage = smoothing[:, None] * self.roughness
+        diagonal = to_blocks(shrinkage, self.n_blocks)
+        inverse, log_determinant = invert(add_diagonal(self.normal, diagonal))
+        inverse = restrict(inverse, self.problem.active)
+        theta = (inverse @ self.rhs[..., None])[..., 0]
+        total = self.problem.total
+        # The added term stands for rounding: it keeps noiseless data from reaching log(0).
+        deviance = max(total - np.vdot(theta, self.rhs), 0) + 1e-12 * total + 1e-300
+        misfit = self.df * np.log(deviance) if self.scale is None else deviance / self.scale
+        used = smoothing > 0
+        criterion = misfit + log_determinant - self.rank[used] @ np.log(smoothing[used])
+        shrunk = from_blocks(np.einsum("fii->fi", inverse) * diagonal, self.p).sum(axis=1)
+        edf = self.problem.active.sum(axis=1) - shrunk
+        coefficients = from_blocks(theta, self.p)
+        return Smooth(coefficients, smoothing, inverse, shrinkage, edf, criterion), deviance
+
+    def derivatives(self, fit: Smooth, deviance: float) -> tuple[np.ndarray, np.ndarray]:
+        """Gradient and Hessian with respect to the log smoothing parameters."""
+        pull = fit.shrinkage * fit.coefficients
+        penalty = (pull * fit.coefficients).sum(axis=1)
+        scale = deviance / self.df if self.scale is None else self.scale
+        slope = penalty / scale + self.problem.active.sum(axis=1) - fit.edf
+        hessian = np.diag(slope) - 2 * self._by_term(fit.inverse, pull) / scale
+        hessian -= self._by_term(fit.inverse**2, fit.shrinkage)
+        if self.scale is None:
+            hessian -= np.outer(penalty, penalty) / (scale * deviance)
+        return slope - self.rank, hessian
+
+    def _by_term(self, blocks: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(p, p) sums of w_i M_ij w_j over the coefficients i of one curve and j of another."""
+        if self.n_blocks > 1:
+            return np.einsum("ak,kab,bk->ab", weights, blocks, weights)
+        p, size = weights.shape
+        rows = (weights[:, None, :] @ blocks.reshape(p, size, -1)).reshape(p, p, size)
+        return np.einsum("abk,bk->ab", rows, weights)
+
+    def start(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Start and bounds, from a grid search that treats coefficients as independent."""
+        information = from_blocks(np.einsum("fii->fi", self.normal), self.p).max(axis=1)
+        positive = self.problem.roughness[self.problem.roughness > 0]
+        roughest, smoothest = np.log(positive.max()), np.log(positive.min())
+        centre = np.log(information) - roughest
+        light, deviance = self.solve(np.exp(centre - 3))
+        variance = from_blocks(np.einsum("fii->fi", light.inverse), self.p) + ~self.problem.active
+        precision = np.maximum(1 / variance - light.shrinkage, 0)[..., None]
+        scale = deviance / self.df if self.scale is None else self.scale
+        evidence = (light.coefficients / variance)[..., None] ** 2 / scale
+        grid = centre[:, None] + np.arange(-12, roughest - smoothest + _MARGIN, 0.5)
+        penalised = (self.roughness > 0)[..., None]
+        prior = np.where(penalised, self.roughness[..., None] * np.exp(grid)[:, None], np.inf)
+        score = (np.log1p(precision / prior) - evidence / (precision + prior)).sum(axis=1)
+        return grid[np.arange(self.p), score.argmin(axis=1)], centre - _MARGIN, grid[:, -1]
+
+
+def fit_penalised(
+    problem: LeastSquares, smoothing: np.ndarray | None = None, scale: float | None = None
+) -> Smooth:
+    """Solve the problem, choosing by REML each smoothing parameter that is not given.
+
+    `smoothing` is (p,), with NaN for those to choose. `scale` is the noise variance, if known.
+    Raises `LinAlgError` when the penalised equations are singular.
+    """
+    criterion = _Criterion(problem, scale)
+    given = np.full(criterion.p, np.nan) if smoothing is None else smoothing
+    given = np.where(criterion.rank > 0, given, 0.0)
+    chosen = np.isnan(given)
+    if not chosen.any():
+        return criterion.solve(given)[0]
+    rho, lower, upper = criterion.start()
+    fit, deviance = criterion.solve(np.where(chosen, np.exp(rho), given))
+    for _ in range(_MAX_ITERATIONS):
+        gradient, hessian = criterion.derivatives(fit, deviance)
+        pinned = ((rho >= upper) & (gradient < 0)) | ((rho <= lower) & (gradient > 0))
+        free = chosen & ~pinned & (np.abs(gradient) > _GRADIENT_TOLERANCE)
+        if not free.any():
+            return fit
+        curvature, axes = np.linalg.eigh(hessian[np.ix_(free, free)])
+        step = np.zeros(criterion.p)
+        step[free] = -axes @ (gradient[free] @ axes / np.maximum(np.abs(curvature), 1e-9))
+        step *= min(1, 4 / np.abs(step).max())
+        # Where the criterion only levels off, Newton creeps by one unit a step: stride instead.
+        levelling = free & (np.abs(step - 1) < 0.05) & (np.abs(gradient) < 0.05)
+        step[levelling] = 6
+        rounding = 1e-13 * (abs(fit.criterion) + criterion.df * problem.total / deviance)
+        for _ in range(12):
+            trial = np.clip(rho + step, lower, upper)
+            candidate, new_deviance = criterion.solve(np.where(chosen, np.exp(trial), given))
+            if candidate.criterion < fit.criterion + rounding:
+                break
+            step /= 3
+        else:
+            return fit
+        if np.abs(step).max() < 1e-5:
+            return candidate
+        rho, fit, deviance = trial, candidate, new_deviance
+    raise ConvergenceError(
+        f"REML did not settle on smoothing parameters in {_MAX_ITERATIONS} steps. "
+        "Give fixed values with smoothing=, or use a smaller basis."
+    )

@@ -1,0 +1,71 @@
+"""A second pass over the curves: what is left of each after its fitted curve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from curvemix.numerics.bases import Basis
+from curvemix.numerics.blocks import Block
+
+
+def residual_blocks(
+    blocks: Iterable[Block], x: np.ndarray, basis: Basis, coefficients: np.ndarray
+) -> Iterator[Block]:
+    """Subtract each curve's row of `x` times the (p, K) coefficient curves."""
+    on_grid = None
+    for rows, times, (values,) in blocks:
+        if times.ndim == 2:
+            fitted = basis.combine(times, x[rows] @ coefficients)
+        else:
+            on_grid = basis.combine(times, coefficients) if on_grid is None else on_grid
+            fitted = x[rows] @ on_grid
+        yield Block(rows, times, (np.subtract(values, fitted, out=fitted),))
+
+
+@dataclass(frozen=True)
+class Projections:
+    """Per-curve sums over the observed points, for values r."""
+
+    products: np.ndarray
+    """(curve, K) B'r"""
+    squares: np.ndarray
+    """(curve,) r'r"""
+
+
+def project_blocks(blocks: Iterable[Block], n_curves: int, basis: Basis) -> Projections:
+    """Multiply every curve by the basis."""
+    products, squares = np.empty((n_curves, basis.size)), np.empty(n_curves)
+    on_grid = None
+    for rows, times, (values,) in blocks:
+        squares[rows] = np.einsum("nt,nt->n", values, values)
+        if np.isnan(squares[rows]).any():
+            values = np.where(np.isnan(values), 0, values)
+            squares[rows] = np.einsum("nt,nt->n", values, values)
+        if times.ndim == 2:
+            products[rows] = basis.project(times, values)
+        else:
+            on_grid = basis.evaluate(times) if on_grid is None else on_grid
+            products[rows] = values @ on_grid
+    return Projections(products, squares)
+
+
+def observed_blocks(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Replace each value by 1 where it is observed, and 0 elsewhere."""
+    for rows, times, (values,) in blocks:
+        yield Block(rows, times, ((~np.isnan(values)).astype(float),))
+
+
+def curve_grams(blocks: Iterable[Block], n_curves: int, basis: Basis) -> np.ndarray:
+    """(curve, K, K) matrices B'B over each curve's observed points."""
+    grams = np.empty((n_curves, basis.size, basis.size))
+    for rows, times, (observed,) in observed_blocks(blocks):
+        index = np.arange(n_curves)[rows]
+        if times.ndim == 1:
+            complete = observed.all(axis=1)
+            grams[index[complete]] = basis.grams(times, np.ones((1, len(times))))
+            index, observed = index[~complete], observed[~complete]
+        grams[index] = basis.grams(times, observed)
+    return grams

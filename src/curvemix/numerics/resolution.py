@@ -1,0 +1,71 @@
+"""How many basis functions the coefficient curves need."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import fft
+
+from curvemix.numerics.time_sums import TimeSums
+
+_SMALLEST = 30
+_CUTS = np.array([20, 30, 45, 68, 100, 150, 200])
+_MOST_CELLS = 2048
+# Detail counts when it reaches this many standard errors of the pointwise estimate ...
+_MATERIAL = 0.3
+# ... and stands this many standard deviations above the noise at its own frequencies.
+_LOCALISED = 5.0
+
+
+def needed_size(sums: TimeSums, n_curves: int) -> int:
+    """Choose a basis size that leaves no clear detail of the pointwise estimates unresolved.
+
+    The estimates are split into octaves of frequency. An octave is needed when it holds a
+    transient, or more power than white noise with all of the variance could put there.
+    """
+    times, estimate, se = _pointwise_estimates(sums, n_curves)
+    span = sums.times[-1] - sums.times[0]
+    finest = int(min(span / np.diff(sums.times).min() + 1.5, _MOST_CELLS))
+    size = min(_SMALLEST, finest + 2)
+    if len(times) < 4:
+        return size
+    n_cells = int(min((times[-1] - times[0]) / np.diff(times).min() + 1.5, 4 * len(times), finest))
+    cells = np.linspace(times[0], times[-1], n_cells)
+    estimate, se = (np.array([np.interp(cells, times, c) for c in a.T]) for a in (estimate, se))
+    # A cosine series mistakes a slope at either end for detail; a polynomial takes it out.
+    trend = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, n_cells), 9))[0]
+    power = fft.dct(estimate - (estimate @ trend) @ trend.T, norm="ortho")
+    cuts = _CUTS[n_cells - 4 > _CUTS, None, None]
+    frequency = np.arange(n_cells)
+    octave = (frequency >= cuts) & (frequency < 2 * cuts)
+    detail = np.abs(fft.idct(power * octave, norm="ortho")) / se
+    peak, width = detail.max(axis=-1), octave.sum(axis=-1)
+    transient = peak > _LOCALISED * 1.4826 * np.median(detail, axis=-1)
+    white = width / min(n_cells, len(times))
+    sustained = (detail**2).mean(axis=-1) > white * (1.5 + 4 * np.sqrt(2 / width))
+    needed = ((peak > _MATERIAL) & (transient | sustained)).any(axis=1)
+    return int(min(np.max(2 * cuts.ravel()[needed], initial=size), finest + 2))
+
+
+def _pointwise_estimates(
+    sums: TimeSums, n_curves: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Least squares, with standard errors, in bins of time that hold enough points."""
+    p = sums.xy.shape[1]
+    enough = max(p + 2, min(n_curves / 2, 30), sums.counts.sum() / _MOST_CELLS)
+    bins = (np.cumsum(sums.counts) - sums.counts) // enough
+    starts = np.flatnonzero(np.diff(bins, prepend=-1))
+    counts, times, xy, yy = (
+        np.add.reduceat(a, starts)
+        for a in (sums.counts, sums.counts * sums.times, sums.xy, sums.yy)
+    )
+    if sums.balanced:
+        inverse = np.linalg.inv(sums.xx[0]) * (sums.counts[0] / counts)[:, None, None]
+    else:
+        inverse = np.linalg.inv(np.add.reduceat(sums.xx, starts) + 1e-4 * np.eye(p))
+    estimate = np.einsum("jab,jb->ja", inverse, xy)
+    rss = np.maximum(yy - np.einsum("ja,ja->j", estimate, xy), 0)
+    window = np.ones(len(starts) // 16 + 1)
+    df = np.convolve(np.maximum(counts - p, 0.5), window, "same")
+    variance = np.convolve(rss, window, "same") / df
+    variance += 1e-3 * variance.mean() + 1e-8 * yy.sum() / counts.sum() + 1e-300
+    return times / counts, estimate, np.sqrt(variance[:, None] * np.einsum("jaa->ja", inverse))

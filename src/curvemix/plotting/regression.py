@@ -1,0 +1,118 @@
+"""Draw coefficient curves, fitted curves, lines over time and covariance surfaces."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from curvemix.plotting.curves import AS_TEXT, PALETTE
+from curvemix.plotting.panels import add_legend, panels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def plot_coefficients(table: pd.DataFrame, time: str, response: str, level: float) -> Figure:
+    """One panel per term of a coefficient table."""
+    curves = {str(term): rows for term, rows in table.groupby("term", sort=False)}
+    figure, axes = panels(list(curves), time, response)
+    colour = PALETTE[0]
+    for ax, (term, rows) in zip(axes, curves.items(), strict=True):
+        t, low, high = (rows[name].to_numpy() for name in ("t", "band_lower", "band_upper"))
+        handles = {
+            "Estimate": ax.plot(t, rows["estimate"], color=colour, lw=1.6)[0],
+            f"{100 * level:g}% pointwise": ax.fill_between(
+                t, rows["lower"], rows["upper"], color=colour, alpha=0.3, lw=0
+            ),
+            f"{100 * level:g}% simultaneous": ax.fill_between(
+                t, low, high, color=colour, alpha=0.14, lw=0
+            ),
+        }
+        # An intercept far from zero would be flattened by a zero line, and is never in doubt.
+        if term != "Intercept" or low.min() < 0 < high.max():
+            ax.axhline(0, color="0.4", lw=0.7, zorder=0)
+        bar = np.where(((low > 0) | (high < 0)) & (term != "Intercept"), 0.015, np.nan)
+        handles["Band excludes zero"] = ax.plot(
+            t, bar, color=PALETTE[1], lw=3.5, transform=ax.get_xaxis_transform()
+        )[0]
+        ax.margins(x=0, y=0.08)
+    add_legend(figure, handles)
+    return figure
+
+
+def plot_fitted(
+    curve: np.ndarray,
+    t: np.ndarray,
+    values: np.ndarray,
+    grid: np.ndarray,
+    fitted: np.ndarray,
+    titles: Sequence[str],
+    labels: tuple[str, str],
+    band: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Figure:
+    """One panel per curve: its flat points, and a row of `fitted` on `grid`."""
+    figure, axes = panels(titles, *labels, size=(2.9, 2.1), share_y=True)
+    for position, ax in enumerate(axes):
+        mine = curve == position
+        dot = 4.5 if mine.sum() < 30 else 2.5 if mine.sum() < 300 else 1.2
+        handles = {
+            "Observed": ax.plot(t[mine], values[mine], "o", color="0.35", ms=dot, mew=0)[0],
+            "Fitted": ax.plot(grid, fitted[position], color=PALETTE[0], lw=1.6)[0],
+        }
+        if band is not None:
+            handles["Band"] = ax.fill_between(
+                grid, band[0][position], band[1][position], color=PALETTE[0], alpha=0.2, lw=0
+            )
+    add_legend(figure, handles)
+    return figure
+
+
+def plot_lines(t: np.ndarray, lines: Mapping[str, Mapping[str, np.ndarray]], time: str) -> Figure:
+    """One panel per title, with a named line per entry and a scale that includes zero."""
+    figure, axes = panels(list(lines), time)
+    colours: dict[str, str] = {}
+    handles, palette = {}, cycle(PALETTE)
+    for ax, named in zip(axes, lines.values(), strict=True):
+        for name, values in named.items():
+            colours[name] = colours.get(name) or next(palette)
+            handles[name] = ax.plot(t, values, color=colours[name], lw=1.6)[0]
+        ax.axhline(0, color="0.4", lw=0.7, zorder=0)
+        ax.margins(x=0)
+    if any(handles):
+        add_legend(figure, handles)
+    return figure
+
+
+def plot_bundles(
+    t: np.ndarray, bundles: Mapping[str, np.ndarray], time: str, response: str
+) -> Figure:
+    """One panel per title, with a line for each row of its (curve, time) array."""
+    from matplotlib.collections import LineCollection
+
+    figure, axes = panels(list(bundles), time, response)
+    for ax, curves in zip(axes, bundles.values(), strict=True):
+        few = len(curves) <= 10
+        lines = np.stack(np.broadcast_arrays(t, curves), axis=-1)
+        colours = [f"C{i}" for i in range(len(curves))] if few else PALETTE[0]
+        alpha = float(np.clip(4 / np.sqrt(len(curves)), 0.15, 0.9))
+        ax.add_collection(LineCollection(list(lines), colors=colours, linewidths=1.1, alpha=alpha))
+        ax.axhline(0, color="0.4", lw=0.7, zorder=0)
+        ax.margins(x=0)
+        ax.autoscale_view()
+    return figure
+
+
+def plot_surfaces(t: np.ndarray, surfaces: Mapping[str, np.ndarray], time: str) -> Figure:
+    """One heat map per title, on a colour scale that is centred on zero."""
+    figure, axes = panels(list(surfaces), time, size=(4.2, 3.5))
+    for ax, surface in zip(axes, surfaces.values(), strict=True):
+        limit = np.nanmax(np.abs(surface)) or 1.0
+        mesh = ax.pcolormesh(t, t, surface, cmap="RdBu_r", vmin=-limit, vmax=limit, rasterized=True)
+        ax.set(xlim=(t[0], t[-1]), ylim=(t[0], t[-1]), box_aspect=1)
+        ax.set_ylabel(time, **AS_TEXT)
+        figure.colorbar(mesh, ax=ax, shrink=0.85)
+    return figure

@@ -1,0 +1,68 @@
+"""The parts of a summary, and their text and HTML forms."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+
+import pandas as pd
+
+
+def _number(value: float) -> str:
+    return f"{value:.4g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """A heading over any of: named facts, a table, and notes."""
+
+    title: str
+    facts: Mapping[str, str] = field(default_factory=dict)
+    table: pd.DataFrame | None = None
+    notes: Sequence[str] = ()
+
+    def text(self) -> str:
+        width = max(map(len, self.facts), default=0)
+        lines = [f"{name:<{width}}  {value}" for name, value in self.facts.items()]
+        if self.table is not None and len(self.table):
+            lines.append(self.table.to_string(index=False, float_format=_number, na_rep=""))
+        lines += [textwrap.fill(note, 96) for note in self.notes]
+        return self.title + "\n" + textwrap.indent("\n".join(lines), "  ")
+
+    def html(self) -> str:
+        """The section without its heading. Everything from the data is escaped."""
+        rows = "".join(
+            f'<tr><th scope="row">{escape(name)}</th><td>{escape(value)}</td></tr>'
+            for name, value in self.facts.items()
+        )
+        parts = [f'<table class="facts">{rows}</table>'] if rows else []
+        if self.table is not None and len(self.table):
+            table = self.table.to_html(index=False, float_format=_number, na_rep="", border=0)
+            parts.append(f'<div class="wide">{table}</div>')
+        return "".join([*parts, *(f"<p>{escape(note)}</p>" for note in self.notes)])
+
+
+class Summary(str):
+    """Plain text that also has an HTML form."""
+
+    title_text: str
+    sections: Sequence[Section]
+
+    @classmethod
+    def of(cls, title: str, sections: Sequence[Section]) -> Summary:
+        summary = cls("\n\n".join([title, *(section.text() for section in sections)]))
+        summary.title_text, summary.sections = title, sections
+        return summary
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        body = "".join(f"<h4>{escape(s.title)}</h4>{s.html()}" for s in self.sections)
+        # The classes keep a notebook from reading dollar signs in labels as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><h3>{escape(self.title_text)}</h3>'
+            f"{body}</div>"
+        )

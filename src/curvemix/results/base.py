@@ -1,0 +1,116 @@
+"""What every result offers: a summary, a notebook view, and a comparison with R."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from curvemix.compare import Comparison, run_comparison
+from curvemix.design import Design
+from curvemix.errors import OptionError, first_few
+from curvemix.report.sections import Section, Summary
+
+# Curves are continued this far beyond the data, as a share of their range.
+_REACH = 0.1
+_MOST_GRID_POINTS = 200
+
+
+class Result(ABC):
+    """A fitted model."""
+
+    title: str
+    seconds: float
+    """How long the fit took."""
+    comparison: Comparison | None = None
+    """The refit in R, once `compare_r` has been asked for."""
+
+    @property
+    @abstractmethod
+    def design(self) -> Design:
+        """The formula applied to the data."""
+
+    @abstractmethod
+    def _sections(self) -> list[Section]:
+        """The model's own part of the summary."""
+
+    @abstractmethod
+    def _compare(self) -> Comparison:
+        """Refit in R."""
+
+    @abstractmethod
+    def _require_r(self) -> None:
+        """Say what to install if the comparison cannot run."""
+
+    @property
+    def formula(self) -> str:
+        return self.design.formula
+
+    @property
+    def left_out(self) -> dict[str, np.ndarray]:
+        """Positions of the curves that were not used, by reason."""
+        return self.design.left_out
+
+    def compare_r(self) -> Comparison:
+        """Refit the same model in R, keep the outcome as `comparison`, and return it."""
+        self._require_r()
+        self.comparison = run_comparison(self._compare)
+        return self.comparison
+
+    def summary(self) -> Summary:
+        """The fit in words and tables. It is a string, and shows as HTML in a notebook."""
+        sections = [self._data_section(), *self._sections()]
+        if self.comparison is not None:
+            table = self.comparison.table.drop(columns="reason")
+            headline = str(self.comparison).splitlines()[0]
+            sections.append(Section("Comparison with R", table=table, notes=[headline]))
+        return Summary.of(f"{self.title}: {self.formula}", sections)
+
+    def _data_section(self) -> Section:
+        design = self.design
+        data, (start, stop) = design.data, design.data.domain
+        facts = {
+            "Curves": f"{len(design.rows):,} of {len(data):,} used",
+            "Observed points": f"{design.counts.sum():,}",
+            "Time": f"{data.time_name} from {start:g} to {stop:g}",
+        }
+        missing = data.lengths[design.rows].sum() * len(design.responses) - design.counts.sum()
+        if missing:
+            facts["Observed points"] += f"; {missing:,} missing values skipped"
+        for reason, rows in design.left_out.items():
+            facts[f"Left out, {reason}"] = f"{len(rows):,} ({first_few(data.labels(rows))})"
+        return Section("Data", facts)
+
+    def _default_grid(self) -> np.ndarray:
+        data = self.design.data
+        return np.linspace(*data.domain, _MOST_GRID_POINTS) if data.grid is None else data.grid
+
+    def _check_times(self, t: np.ndarray, what: str, periodic: bool = False) -> None:
+        start, stop = self.design.data.domain
+        reach = np.inf if periodic else _REACH * (stop - start)
+        outside = ~(np.isfinite(t) & (t >= start - reach) & (t <= stop + reach))
+        if outside.any():
+            raise OptionError(
+                f"{what} has times ({first_few(f'{v:g}' for v in np.unique(t[outside]))}) far "
+                f"outside the data, which run from {start:g} to {stop:g}. Use the same units."
+            )
+
+    def _times(self, grid: Any, periodic: bool = False) -> np.ndarray:
+        """Read a `grid=` argument."""
+        if grid is None:
+            return self._default_grid()
+        try:
+            t = np.atleast_1d(np.asarray(grid, dtype=float))
+        except (TypeError, ValueError):
+            t = np.zeros(0)
+        if t.ndim != 1 or not len(t):
+            raise OptionError(f"grid must be a list of times, not {grid!r}.")
+        self._check_times(t, "grid", periodic)
+        return t
+
+    def __repr__(self) -> str:
+        return f"<{self.title}: {self.formula}, {len(self.design.rows):,} curves>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
