@@ -29,6 +29,7 @@ def require_covariates(data: Curves, names: Iterable[str]) -> None:
     known = list(data.covariates.columns)
     for name in names:
         if name in data.variables:
+            data.check([name])
             raise FormulaError(
                 f"{name!r} varies within curves, but a covariate with one value per curve is "
                 "needed here. Summarise it per curve, or check the columns given as curve=."

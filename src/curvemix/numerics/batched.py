@@ -54,3 +54,9 @@ def _invert_tiny(matrices: np.ndarray) -> tuple[np.ndarray, float]:
         swept[..., k] = swept[..., k, :] = column
         swept[..., k, k] = -1 / pivot
     return -swept, log_determinant
+
+
+def matrix_roots(matrices: np.ndarray) -> np.ndarray:
+    """R with R'R equal to each positive semidefinite matrix; its largest rows come last."""
+    values, vectors = np.linalg.eigh(matrices)
+    return np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT

@@ -18,12 +18,6 @@ _DF_TABLE = np.geomspace(1, 1e7, 200)
 _TAIL_TABLE = _DF_TABLE * np.log1p(_TAIL / _DF_TABLE)
 
 
-def matrix_roots(information: np.ndarray) -> np.ndarray:
-    """R with R'R equal to each matrix of a positive semidefinite stack."""
-    values, vectors = np.linalg.eigh(information)
-    return np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
-
-
 @dataclass(frozen=True)
 class Leverage:
     """Each unit's information R'R about the design columns, overall and in windows of time."""

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from curvemix.numerics.batched import add_diagonal
+
 
 def to_blocks(array: np.ndarray, n_blocks: int) -> np.ndarray:
     """(..., p, K) coefficients as (..., block, m)."""
@@ -41,27 +43,52 @@ def multiply(blocks: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     return from_blocks(product.swapaxes(0, 1), p).reshape(coefficients.shape)
 
 
-def contract(blocks: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-    """(K, K) part of a block covariance that belongs to one combination of the p curves."""
+def _rows(blocks: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    """(K, m) combination of the p curves' rows of a block matrix."""
     if len(blocks) > 1:
-        return np.diag(blocks @ contrast @ contrast)
-    p = len(contrast)
-    size = blocks.shape[-1] // p
-    return contrast @ (contrast @ blocks.reshape(p, -1)).reshape(size, p, size)
+        return contrast @ blocks
+    return (contrast @ blocks.reshape(len(contrast), -1)).reshape(-1, blocks.shape[-1])
+
+
+def combine_rows(blocks: np.ndarray, contrast: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """`contrast @ multiply(blocks, vectors)` for (n, p, K) vectors, without the other curves."""
+    rows = _rows(blocks, contrast)
+    if len(blocks) > 1:
+        return np.einsum("npk,pk->nk", vectors, rows.T.copy())
+    return vectors.reshape(len(vectors), -1) @ rows.T
+
+
+def contract(
+    outer: np.ndarray, contrast: np.ndarray, inner: np.ndarray | None = None
+) -> np.ndarray:
+    """(K, K) part of `outer inner outer'` that belongs to one combination of the p curves."""
+    rows = _rows(outer, contrast)
+    if len(outer) > 1:
+        weighted = rows if inner is None else np.einsum("ka,kab->kb", rows, inner)
+        return np.diag((weighted * rows).sum(axis=1))
+    return (rows if inner is None else rows @ inner[0]) @ rows.T
 
 
 def null_projector(blocks: np.ndarray, active: np.ndarray) -> np.ndarray:
     """Projector onto the coefficients that are inactive, or that a normal matrix cannot see."""
     restricted = restrict(blocks, active)
     threshold = 1e-8 * np.einsum("fii->fi", restricted).max()
-    inactive = ~to_blocks(active, len(blocks))[..., None] * np.eye(blocks.shape[-1])
-    restricted = restricted + 1e8 * threshold * inactive
+    inactive = ~to_blocks(active, len(blocks))
     try:
-        np.linalg.cholesky(restricted - threshold * np.eye(blocks.shape[-1]))
+        np.linalg.cholesky(add_diagonal(restricted, threshold * (1e8 * inactive - 1)))
+        unseen = np.zeros_like(blocks)
     except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(restricted)
-        return inactive + (vectors * (values < threshold)[:, None, :]) @ vectors.mT
-    return inactive
+        values, vectors = np.linalg.eigh(add_diagonal(restricted, 1e8 * threshold * inactive))
+        unseen = (vectors * (values < threshold)[:, None, :]) @ vectors.mT
+    return add_diagonal(unseen, inactive)
+
+
+def leading_modes(blocks: np.ndarray, p: int, count: int) -> np.ndarray:
+    """The part of a matrix that concerns the first `count` modes."""
+    if len(blocks) > 1:
+        return blocks[:count]
+    size = blocks.shape[-1] // p
+    return blocks.reshape(p, size, p, size)[:, :count, :, :count].reshape(1, p * count, -1)
 
 
 def restrict(blocks: np.ndarray, active: np.ndarray) -> np.ndarray:

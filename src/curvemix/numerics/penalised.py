@@ -12,12 +12,18 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError
 from curvemix.numerics.batched import add_diagonal, invert
-from curvemix.numerics.mode_blocks import from_blocks, restrict, to_blocks
+from curvemix.numerics.mode_blocks import from_blocks, multiply, regroup, restrict, to_blocks
 
 _MAX_ITERATIONS = 200
 _GRADIENT_TOLERANCE = 1e-6
 # Smoothing this far past the point where the smoothest mode is halved is as good as infinite.
 _MARGIN = 18.0
+# A light fit has at most 1/30 of the smoothing. It also leaves most modes nearly free, where there
+# are points enough, because REML can mistake a lone peak for noise and smooth it away entirely.
+_LIGHTER = 30
+_FREE_SHARE = 0.8
+_POINTS_PER_FREE_MODE = 4
+_FEWEST_FREE_MODES = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,9 @@ class LeastSquares:
     """(K,)"""
     active: np.ndarray
     """(p, K) mask of the coefficients that are estimated; the rest are zero."""
+    gaps: tuple[np.ndarray, np.ndarray] | None = None
+    """Where few points are missing: the normal matrix without gaps, in K blocks, and the missing
+    points' (point, p, K) design rows. They give the inverse at a fraction of the cost."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +58,20 @@ class Smooth:
     """(p, K) diagonal of S."""
     edf: np.ndarray
     """(p,) effective degrees of freedom."""
+    rss: float
+    """Residual sum of squares."""
     criterion: float
     """Minus twice the restricted log-likelihood, up to a constant."""
 
-    def bias(self) -> np.ndarray:
-        """A S A: the expected squared smoothing bias under the penalty's prior, per unit noise."""
-        return (self.inverse * to_blocks(self.shrinkage, len(self.inverse))[:, None]) @ self.inverse
+    def bias(self, smoothing: np.ndarray) -> np.ndarray:
+        """R, where R R' is the expected outer product of the bias per unit of noise variance.
+
+        The truth is drawn from the prior that a penalty with `smoothing` stands for. With this
+        fit's own, R R' is A S A.
+        """
+        ratio = self.smoothing / np.where(smoothing > 0, smoothing, np.inf)
+        weights = to_blocks(self.shrinkage * ratio[:, None], len(self.inverse))
+        return self.inverse * np.sqrt(weights)[:, None]
 
 
 class _Criterion:
@@ -63,9 +80,7 @@ class _Criterion:
     def __init__(self, problem: LeastSquares, scale: float | None) -> None:
         self.problem, self.scale = problem, scale
         self.p, self.n_blocks = len(problem.rhs), len(problem.normal)
-        self.active = to_blocks(problem.active, self.n_blocks)
-        self.normal = add_diagonal(restrict(problem.normal, problem.active), ~self.active)
-        self.rhs = to_blocks(problem.rhs, self.n_blocks) * self.active
+        self.rhs = to_blocks(problem.rhs * problem.active, self.n_blocks)
         self.roughness = problem.roughness * problem.active
         self.rank = np.count_nonzero(self.roughness, axis=1)
         self.df = max(problem.n_points - problem.active.sum() + self.rank.sum(), 1)
@@ -74,7 +89,7 @@ class _Criterion:
         """The fit at given smoothing, and its penalised residual sum of squares."""
         shrinkage = smoothing[:, None] * self.roughness
         diagonal = to_blocks(shrinkage, self.n_blocks)
-        inverse, log_determinant = invert(add_diagonal(self.normal, diagonal))
+        inverse, log_determinant = self._invert(shrinkage)
         inverse = restrict(inverse, self.problem.active)
         theta = (inverse @ self.rhs[..., None])[..., 0]
         total = self.problem.total
@@ -86,7 +101,21 @@ class _Criterion:
         shrunk = from_blocks(np.einsum("fii->fi", inverse) * diagonal, self.p).sum(axis=1)
         edf = self.problem.active.sum(axis=1) - shrunk
         coefficients = from_blocks(theta, self.p)
-        return Smooth(coefficients, smoothing, inverse, shrinkage, edf, criterion), deviance
+        rss = float(max(total - np.vdot(theta, self.rhs + diagonal * theta), 1e-15 * total))
+        return Smooth(coefficients, smoothing, inverse, shrinkage, edf, rss, criterion), deviance
+
+    def _invert(self, shrinkage: np.ndarray) -> tuple[np.ndarray, float]:
+        active, gaps = self.problem.active, self.problem.gaps
+        normal = restrict(self.problem.normal if gaps is None else gaps[0], active)
+        diagonal = to_blocks(shrinkage + ~active, len(normal))
+        inverse, log_determinant = invert(add_diagonal(normal, diagonal))
+        if gaps is None:
+            return inverse, log_determinant
+        # Woodbury's identity takes the missing rows back out.
+        rows = gaps[1] * active
+        solved = multiply(inverse, rows).reshape(len(rows), -1)
+        core, change = invert(np.eye(len(rows)) - rows.reshape(len(rows), -1) @ solved.T)
+        return solved.T @ (core @ solved) + regroup(inverse, 1), log_determinant + change
 
     def derivatives(self, fit: Smooth, deviance: float) -> tuple[np.ndarray, np.ndarray]:
         """Gradient and Hessian with respect to the log smoothing parameters."""
@@ -110,7 +139,7 @@ class _Criterion:
 
     def start(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Start and bounds, from a grid search that treats coefficients as independent."""
-        information = from_blocks(np.einsum("fii->fi", self.normal), self.p).max(axis=1)
+        information = from_blocks(np.einsum("fii->fi", self.problem.normal), self.p).max(axis=1)
         positive = self.problem.roughness[self.problem.roughness > 0]
         roughest, smoothest = np.log(positive.max()), np.log(positive.min())
         centre = np.log(information) - roughest
@@ -170,4 +199,19 @@ def fit_penalised(
     raise ConvergenceError(
         f"REML did not settle on smoothing parameters in {_MAX_ITERATIONS} steps. "
         "Give fixed values with smoothing=, or use a smaller basis."
+    )
+
+
+def fit_lightly(problem: LeastSquares, smooth: Smooth) -> Smooth:
+    """Refit with so much less smoothing that its bias is small beside its noise."""
+    if not smooth.smoothing.any():
+        return smooth
+    diagonal = from_blocks(np.einsum("fii->fi", problem.normal), len(problem.rhs))
+    p, size = problem.rhs.shape
+    free = max(
+        min(_FREE_SHARE * size, problem.n_points / (_POINTS_PER_FREE_MODE * p)), _FEWEST_FREE_MODES
+    )
+    roughness = problem.roughness[min(int(free), size - 1)]
+    return fit_penalised(
+        problem, np.minimum(smooth.smoothing / _LIGHTER, diagonal[:, 0] / roughness)
     )

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from curvemix.numerics.bases import Basis
+from curvemix.numerics.batched import matrix_roots
 from curvemix.numerics.blocks import Block
 
 
@@ -93,3 +94,20 @@ def normal_matrix(sums: TimeSums, basis: Basis) -> np.ndarray:
     normal = np.empty((p, size, p, size))
     normal[first, :, second, :] = normal[second, :, first, :] = grams
     return normal.reshape(p * size, p * size)
+
+
+def missing_rows(sums: TimeSums, x: np.ndarray, basis: Basis, most: int) -> np.ndarray | None:
+    """(row, p, K) design rows whose cross-products are what the gaps take from X'X.
+
+    None if that needs over `most` rows, or if the gaps take most of some time's information.
+    """
+    p = x.shape[1]
+    ranks = np.minimum(len(x) - sums.counts, p)
+    if ranks.sum() > most:
+        return None
+    gappy = np.flatnonzero(ranks)
+    if np.linalg.eigvalsh(sums.xx[gappy] - 0.1 * x.T @ x).min() <= 0:
+        return None
+    roots = matrix_roots(x.T @ x - sums.xx[gappy])
+    time, place = np.nonzero(np.arange(p) >= p - ranks[gappy, None])
+    return roots[time, place, :, None] * basis.evaluate(sums.times[gappy])[time, None, :]

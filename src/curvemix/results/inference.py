@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from curvemix.errors import check_share
-from curvemix.numerics.uncertainty import Estimate, joint_test, t_quantile
+from curvemix.numerics.estimate import Estimate, joint_test
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,12 @@ def curve_table(estimates: Mapping[str, Estimate], t: np.ndarray, level: float) 
     check_share("level", level)
     columns = []
     for curve in estimates.values():
-        estimate, se, df = curve.at(t)
-        near = se * t_quantile(df, 1 - level)
-        far = se * t_quantile(df, curve.multiplicity.pointwise(1 - level))
-        columns.append(
-            [t, estimate, se, estimate - near, estimate + near, estimate - far, estimate + far]
-        )
+        values = curve.at(t)
+        band = values.band(curve.multiplicity.pointwise(1 - level))
+        # On the far side of a flattened peak, the band can be the tighter of the two.
+        interval = np.minimum(values.interval(level), 0.99 * band)
+        ends = values.estimate + np.concatenate([interval, band]) * [[-1], [1], [-1], [1]]
+        columns.append([t, values.estimate, values.se, *ends])
     names = ["t", "estimate", "se", "lower", "upper", "band_lower", "band_upper"]
     table = dict(zip(names, np.concatenate(columns, axis=1), strict=True))
     return pd.DataFrame({"term": np.repeat(list(estimates), len(t)), **table})
@@ -60,21 +59,14 @@ def average_table(
 ) -> pd.DataFrame:
     """Each curve's mean from `start` to `stop`."""
     check_share("level", level)
-    mean, se, df = np.transpose([curve.average(start, stop) for curve in estimates.values()])
-    half = se * t_quantile(df, 1 - level)
-    return pd.DataFrame(
-        {
-            "term": list(estimates),
-            "start": start,
-            "stop": stop,
-            "estimate": mean,
-            "se": se,
-            "lower": mean - half,
-            "upper": mean + half,
-            "df": df,
-            "p_value": 2 * special.stdtr(df, -np.abs(mean / se)),
-        }
-    )
+    rows = []
+    for term, curve in estimates.items():
+        mean = curve.average(start, stop)
+        lower, upper = mean.estimate + mean.interval(level) * [[-1], [1]]
+        numbers = np.concatenate([mean.estimate, mean.se, lower, upper, mean.df, mean.p_value()])
+        rows.append([term, start, stop, *numbers])
+    names = ["term", "start", "stop", "estimate", "se", "lower", "upper", "df", "p_value"]
+    return pd.DataFrame(rows, columns=names)
 
 
 def curve_test(term: str, estimates: list[Estimate], alpha: float) -> CurveTest:

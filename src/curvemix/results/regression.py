@@ -19,7 +19,7 @@ from curvemix.numerics.bases import CyclicBasis, FourierBasis
 from curvemix.numerics.binned import binned_moments, binned_products, time_bins
 from curvemix.numerics.blocks import Block
 from curvemix.numerics.residuals import residual_blocks
-from curvemix.numerics.uncertainty import Estimate, t_quantile
+from curvemix.numerics.estimate import Estimate, t_quantile
 from curvemix.plotting import regression as plots
 from curvemix.report.sections import Section
 from curvemix.results.base import Result

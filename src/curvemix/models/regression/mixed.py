@@ -17,7 +17,7 @@ from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel, Units
 from curvemix.models.regression.structure import RandomOptions, Structure, build_structure
 from curvemix.models.regression.units import find_leverage, sum_by_unit
-from curvemix.numerics.leverage import matrix_roots
+from curvemix.numerics.batched import matrix_roots
 from curvemix.numerics.mixed.covariance import Component, tier_roots
 from curvemix.numerics.mixed.elimination import Tier
 from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood, Part
@@ -25,9 +25,9 @@ from curvemix.numerics.mixed.optimise import OptimiserRecord, minimise
 from curvemix.numerics.mixed.posterior import Posterior
 from curvemix.numerics.mixed.serial import SerialProducts
 from curvemix.numerics.mode_blocks import multiply, null_projector, regroup
-from curvemix.numerics.penalised import Smooth, fit_penalised
+from curvemix.numerics.penalised import LeastSquares, Smooth, fit_lightly, fit_penalised
 from curvemix.numerics.residuals import curve_grams, project_blocks
-from curvemix.numerics.uncertainty import Uncertainty
+from curvemix.numerics.uncertainty import Smoother, Uncertainty
 from curvemix.progress import Progress
 
 # Cross-products held for curves with gaps, in numbers.
@@ -106,26 +106,26 @@ def fit_mixed(
     mixed = MixedFit(
         structure, likelihood, pilot, point.components, point.angle, fit.memory, record
     )
-    smooth, metric, scale = smooth_stage(problem, fit, pilot, q, problem.smoothing)
-    smoother = smooth.inverse @ metric
-    gain = smoother @ fit.inverse
-    leverage = find_leverage(problem, units, _unit_roots(problem, mixed, units), smooth.edf)
-    uncertainty = Uncertainty(scale * smooth.bias(), leverage=leverage)
+    smooth, equations, scale = smooth_stage(problem, fit, pilot, q, problem.smoothing)
+    fits = [smooth, fit_lightly(equations, smooth)]
+    leverage = find_leverage(problem, units, _unit_roots(problem, mixed, units), fits[-1].edf)
+    # Scores are taken after the first stage's inverse, where they are errors in its coefficients.
     if errors == "model":
-        uncertainty = replace(uncertainty, sampling=fit.scale * gain @ smoother.mT)
+        uncertainty = Uncertainty(None, fit.scale * fit.inverse, leverage)
     else:
         scores = sum_by_unit(units, problem.columns.x, Posterior(fit, q).scores())
-        uncertainty = replace(uncertainty, influence=multiply(gain, leverage.correct(scores)))
+        uncertainty = Uncertainty(multiply(fit.inverse, leverage.correct(scores)), None, leverage)
+    smoothers = [
+        Smoother(
+            problem.unshifted(each.coefficients),
+            each.inverse @ equations.normal,
+            scale**0.5 * each.bias(smooth.smoothing),
+        )
+        for each in fits
+    ]
+    noise = float(fit.scale)
     return RegressionModel(
-        problem,
-        problem.unshifted(smooth.coefficients),
-        smooth.smoothing,
-        smooth.edf,
-        float(fit.scale),
-        errors,
-        units,
-        uncertainty,
-        mixed,
+        problem, smoothers, smooth.smoothing, smooth.edf, noise, errors, units, uncertainty, mixed
     )
 
 
@@ -177,8 +177,8 @@ def _average_covariances(roots: list[np.ndarray], q: int) -> list[np.ndarray]:
 
 def smooth_stage(
     problem: Problem, fit: Evaluation, pilot: np.ndarray, q: int, smoothing: np.ndarray
-) -> tuple[Smooth, np.ndarray, float]:
-    """Smooth the GLS curves. Also returns the metric, and the noise variance that goes with it.
+) -> tuple[Smooth, LeastSquares, float]:
+    """Smooth the GLS curves. Also returns the equations, and their noise variance.
 
     The metric is the information that there would be if every source kept its variance but lost
     its correlation over time. Without random effects it is that of `fosr`.
@@ -195,9 +195,11 @@ def smooth_stage(
     metric = likelihood.normal_equations([part.sweep(roots) for part in likelihood.parts])[0]
     estimate = pilot + fit.coefficients
     rhs = multiply(metric, estimate)
-    equations = replace(problem.equations, normal=metric, rhs=rhs, total=np.vdot(estimate, rhs))
+    equations = replace(
+        problem.equations, gaps=None, normal=metric, rhs=rhs, total=np.vdot(estimate, rhs)
+    )
     scale = pointwise * fit.scale
-    return fit_penalised(equations, smoothing, scale), metric, scale
+    return fit_penalised(equations, smoothing, scale), equations, scale
 
 
 def _unit_roots(problem: Problem, mixed: MixedFit, units: Units) -> np.ndarray:

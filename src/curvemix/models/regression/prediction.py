@@ -8,7 +8,7 @@ import numpy as np
 
 from curvemix.data import Curves
 from curvemix.models.regression.record import RegressionModel
-from curvemix.numerics.mode_blocks import regroup
+from curvemix.numerics.mode_blocks import multiply, regroup
 
 # Standard errors are exact at up to this many distinct times, and interpolated beyond.
 _MOST_TIMES = 2000
@@ -65,12 +65,13 @@ class _Population:
     def __init__(self, model: RegressionModel, t: np.ndarray) -> None:
         uncertainty, rows = model.uncertainty, model.problem.spectrum.modes.evaluate(t)
         p, size = model.coefficients.shape
-        joint = regroup(uncertainty.bias, 1)[0]
-        if uncertainty.influence is None:
-            assert uncertainty.sampling is not None
-            joint = joint + regroup(uncertainty.sampling, 1)[0]
+        smoother = model.smoothers[0]
+        joint = regroup(smoother.bias @ smoother.bias.mT, 1)[0]
+        if uncertainty.scores is None:
+            assert uncertainty.covariance is not None
+            joint = joint + regroup(smoother.gain @ uncertainty.covariance @ smoother.gain.mT, 1)[0]
         else:
-            flat = uncertainty.influence.reshape(-1, p * size)
+            flat = multiply(smoother.gain, uncertainty.scores).reshape(-1, p * size)
             joint = joint + flat.T @ flat
         self.covariance = np.stack(
             [
@@ -80,7 +81,9 @@ class _Population:
             axis=1,
         )
         # Small-sample corrections are exact for each column, and blended for a row.
-        columns = [uncertainty.of(column).standard_errors(rows, t) for column in np.eye(p)]
+        columns = [
+            uncertainty.of([smoother], column)[0].standard_errors(rows, t) for column in np.eye(p)
+        ]
         self.plain = np.einsum("taa->at", self.covariance)
         self.corrected = np.array([se**2 for se, _ in columns])
         self.noisiness = np.array([se**2 / df for se, df in columns])

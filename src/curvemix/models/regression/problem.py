@@ -13,12 +13,18 @@ from curvemix.models.bases import BasisChoice, PrincipalComponents
 from curvemix.models.standardise import Columns, standardise
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.blocks import Block
-from curvemix.numerics.mode_blocks import from_blocks, null_projector
+from curvemix.numerics.mode_blocks import from_blocks, leading_modes, null_projector, regroup
 from curvemix.numerics.penalised import LeastSquares
 from curvemix.numerics.residuals import residual_blocks
 from curvemix.numerics.resolution import needed_size
 from curvemix.numerics.spectrum import Spectrum, diagonalise
-from curvemix.numerics.time_sums import TimeSums, normal_matrix, right_hand_side, sum_by_time
+from curvemix.numerics.time_sums import (
+    TimeSums,
+    missing_rows,
+    normal_matrix,
+    right_hand_side,
+    sum_by_time,
+)
 
 Smoothing = str | float | Sequence[float] | Mapping[str, float] | np.ndarray
 
@@ -84,7 +90,7 @@ def set_up(design: Design, choice: BasisChoice | Basis, smoothing: Smoothing) ->
     if isinstance(basis, BasisChoice):
         basis = basis.on(sums.times, _default_size(sums, design, basis, fixed))
     spectrum = diagonalise(basis, sums.times)
-    equations = _equations(sums, spectrum, design)
+    equations = _equations(sums, spectrum, design, columns.x)
     _check_estimable(equations, fixed, design, basis)
     return Problem(design, columns, shift, sums.times, spectrum, equations, fixed)
 
@@ -101,8 +107,8 @@ def _default_size(sums: TimeSums, design: Design, choice: BasisChoice, fixed: np
     return max(int(size), 4)
 
 
-def _equations(sums: TimeSums, spectrum: Spectrum, design: Design) -> LeastSquares:
-    p, size = len(design.columns), spectrum.modes.size
+def _equations(sums: TimeSums, spectrum: Spectrum, design: Design, x: np.ndarray) -> LeastSquares:
+    p, size, gaps = len(design.columns), spectrum.modes.size, None
     if sums.balanced:
         normal = len(sums.times) * spectrum.energy[:, None, None] * sums.xx[0]
     elif p * size > MAX_COEFFICIENTS:
@@ -110,12 +116,16 @@ def _equations(sums: TimeSums, spectrum: Spectrum, design: Design) -> LeastSquar
             f"{p} columns x {size} basis functions make {p * size} coefficients; with gaps or "
             f"irregular times the limit is {MAX_COEFFICIENTS}. Use fewer terms or a smaller basis."
         )
+    elif (missing := missing_rows(sums, x, spectrum.modes, p * size // 3)) is not None:
+        whole = len(sums.times) * spectrum.energy[:, None, None] * (x.T @ x)
+        flat, gaps = missing.reshape(len(missing), -1), (whole, missing)
+        normal = regroup(whole, 1) - flat.T @ flat
     else:
         normal = normal_matrix(sums, spectrum.modes)[None]
     active = ~design.constant[:, None] | (np.arange(size) == 0)
-    rhs = right_hand_side(sums, spectrum.modes)
-    n_points = int(sums.counts.sum())
-    return LeastSquares(normal, rhs, float(sums.yy.sum()), n_points, spectrum.roughness, active)
+    rhs, n_points = right_hand_side(sums, spectrum.modes), int(sums.counts.sum())
+    total = float(sums.yy.sum())
+    return LeastSquares(normal, rhs, total, n_points, spectrum.roughness, active, gaps)
 
 
 def _check_estimable(
@@ -128,7 +138,9 @@ def _check_estimable(
             f"{equations.n_points} observed points cannot estimate {free.sum()} unpenalised "
             "coefficients and the noise. Use fewer terms, a smaller basis, or smoothing='reml'."
         )
-    unseen = np.einsum("fii->fi", null_projector(equations.normal, free))
+    free = free[:, : max(free.sum(axis=1).max(), 2)]
+    normal = leading_modes(equations.normal, *free.shape)
+    unseen = np.einsum("fii->fi", null_projector(normal, free))
     lost = (from_blocks(unseen, len(free)) * free).sum(axis=1) > 1e-3
     if lost.any():
         names = first_few(np.array(design.columns)[lost])

@@ -9,7 +9,8 @@ import numpy as np
 
 from curvemix.models.regression.problem import Problem
 from curvemix.numerics.bases import Subspace
-from curvemix.numerics.uncertainty import Estimate, Uncertainty
+from curvemix.numerics.estimate import Estimate
+from curvemix.numerics.uncertainty import Smoother, Uncertainty
 
 if TYPE_CHECKING:
     from curvemix.models.regression.mixed import MixedFit
@@ -29,8 +30,8 @@ class RegressionModel:
     """Coefficient curves of the standardised columns, and how far to trust them."""
 
     problem: Problem
-    coefficients: np.ndarray
-    """(column, mode), for the response itself."""
+    smoothers: list[Smoother]
+    """The estimate; then, where there is one, the lightly smoothed fit behind the bands."""
     smoothing: np.ndarray
     edf: np.ndarray
     noise_variance: float
@@ -40,13 +41,17 @@ class RegressionModel:
     mixed: MixedFit | None = None
     """The covariance model, where the fit estimated one."""
 
+    @property
+    def coefficients(self) -> np.ndarray:
+        """(column, mode), for the response itself."""
+        return self.smoothers[0].coefficients
+
     def estimate(self, contrast: np.ndarray) -> Estimate:
         """The curve given by weights on the user's columns."""
         weights = contrast @ self.problem.columns.transform
-        modes = self.problem.spectrum.modes
-        return Estimate(
-            modes, weights @ self.coefficients, self.uncertainty.of(weights), self.times
-        )
+        coefficients = [weights @ smoother.coefficients for smoother in self.smoothers]
+        errors = self.uncertainty.of(self.smoothers, weights)
+        return Estimate(self.problem.spectrum.modes, coefficients, errors, self.times)
 
     def fitted_curves(self, own_curves: bool = False) -> tuple[Subspace, np.ndarray]:
         """A basis, and each curve's fit in it, with its groups' random curves and perhaps its own."""

@@ -11,7 +11,8 @@ from curvemix.errors import FitWarning, ModelError, warn
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import Units
 from curvemix.numerics.bases import SplineBasis
-from curvemix.numerics.leverage import Leverage, matrix_roots
+from curvemix.numerics.batched import matrix_roots
+from curvemix.numerics.leverage import Leverage
 from curvemix.numerics.mixed.elimination import summing_matrix
 from curvemix.numerics.residuals import observed_blocks, project_blocks
 
@@ -43,7 +44,8 @@ def find_leverage(problem: Problem, units: Units, roots: np.ndarray, edf: np.nda
     centres, presence = problem.times[:1], np.ones((1, units.count))
     if not problem.complete.all():
         start, stop = problem.times[[0, -1]]
-        intervals = int(np.clip(edf.mean() / 1.5, 1, 10))
+        # Many units need less correction, and make each window dearer.
+        intervals = int(min(1.5 * edf.max(), len(problem.times) - 1, max(10, 6000 / units.count)))
         windows = SplineBasis(start, stop, intervals + 3)
         counts = problem.design.counts
         seen = project_blocks(observed_blocks(problem.blocks()), len(counts), windows).products
