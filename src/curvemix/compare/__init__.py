@@ -1,0 +1,25 @@
+"""Refit a model in R and report the difference. Importing this needs neither R nor rpy2."""
+
+from curvemix.compare.bridge import RResult, call_r
+from curvemix.compare.comparison import Comparison, Row, run_comparison
+from curvemix.compare.diagnosis import Finding, diagnose, r_versions, require_r
+from curvemix.compare.distances import absolute_distance, curve_distance, relative_distance
+from curvemix.compare.locate import reference_directory
+from curvemix.plotting.comparison import Panel
+
+__all__ = [
+    "Comparison",
+    "Finding",
+    "Panel",
+    "RResult",
+    "Row",
+    "absolute_distance",
+    "call_r",
+    "curve_distance",
+    "diagnose",
+    "r_versions",
+    "reference_directory",
+    "relative_distance",
+    "require_r",
+    "run_comparison",
+]
