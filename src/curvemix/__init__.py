@@ -1,7 +1,7 @@
 """Regression, mixed models and principal components for data whose observations are curves."""
 
 from curvemix import simulate
-from curvemix.api import fosr
+from curvemix.api import fmm, fosr
 from curvemix.compare import Comparison
 from curvemix.data import Curves
 from curvemix.errors import (
@@ -19,6 +19,7 @@ from curvemix.errors import (
     RError,
 )
 from curvemix.models.bases import Cyclic, Fourier, PrincipalComponents, PSpline, Wavelet
+from curvemix.results.mixed import MixedResult
 from curvemix.results.regression import RegressionResult
 
 __version__ = "0.1.0"
@@ -27,9 +28,9 @@ __all__ = [
     "Comparison",
     "ComparisonWarning",
     "ConvergenceError",
-    "Curves",
     "CurvemixError",
     "CurvemixWarning",
+    "Curves",
     "Cyclic",
     "DataError",
     "DataWarning",
@@ -37,6 +38,7 @@ __all__ = [
     "FitWarning",
     "FormulaError",
     "Fourier",
+    "MixedResult",
     "ModelError",
     "OptionError",
     "PSpline",
@@ -44,6 +46,7 @@ __all__ = [
     "RError",
     "RegressionResult",
     "Wavelet",
+    "fmm",
     "fosr",
     "simulate",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from time import perf_counter
+from typing import TypeVar
 
 from curvemix.compare import require_r
 from curvemix.compare.regression import packages_for
@@ -13,7 +14,11 @@ from curvemix.errors import FormulaError, OptionError, check_choice
 from curvemix.models.bases import BasisChoice, as_choice
 from curvemix.models.regression import RandomOptions, fit_regression
 from curvemix.models.regression.problem import Smoothing
+from curvemix.results.base import Result
+from curvemix.results.mixed import MixedResult
 from curvemix.results.regression import RegressionResult
+
+AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 def fosr(
@@ -62,7 +67,70 @@ def fosr(
         )
     random = RandomOptions() if errors == "gls" else None
     model = fit_regression(design, choice, smoothing, errors, cluster, random)
-    result = RegressionResult(model, perf_counter() - start)
+    return _finish(RegressionResult(model, perf_counter() - start), compare_r)
+
+
+def fmm(
+    formula: str,
+    data: Curves,
+    *,
+    basis: int | BasisChoice | None = None,
+    smoothing: Smoothing = "reml",
+    random_basis: int | BasisChoice | None = None,
+    covariance: str = "smooth",
+    residual: str = "smooth",
+    reml: bool = True,
+    errors: str | None = None,
+    family: str = "gaussian",
+    compare_r: bool = False,
+) -> MixedResult:
+    """Functional mixed model: y_ij(t) = x_ij' beta(t) + z_ij' b_i(t) + c_ij(t) + e_ij(t).
+
+    Args:
+        formula: lme4's form, such as ``"y ~ condition + (1 + condition | subject)"``.
+        data: The curves and their covariates.
+        basis: The basis of beta, as in `fosr`.
+        smoothing: Of beta, as in `fosr`.
+        random_basis: The basis of b and c. By default that of beta, or 4 cubic splines for an
+            unstructured covariance.
+        covariance: ``"smooth"`` has few parameters and suits 6 participants or more.
+            ``"unstructured"`` estimates every entry, for b and for c.
+        residual: ``"smooth"`` has a random curve c for each curve, plus white noise.
+            ``"white"`` and ``"ar1"`` have noise alone, independent or serially correlated.
+        reml: False fits by maximum likelihood.
+        errors: ``"robust"`` takes participants as the units, whether or not the covariance model
+            is right. ``"model"`` trusts it, as lme4 does. By default, robust for the smooth
+            covariance and model-based for the unstructured one.
+        family: The distribution of the response.
+        compare_r: Also refit in R, and keep the outcome as ``comparison``.
+
+    >>> from curvemix import simulate
+    >>> fit = fmm("y ~ condition + (1 + condition | subject)", simulate.fmm().data)
+    >>> list(fit.covariance)
+    ['subject', 'curve']
+    """
+    check_choice("covariance", covariance, ("smooth", "unstructured"))
+    check_choice("residual", residual, ("smooth", "white", "ar1"))
+    check_choice("family", family, ("gaussian",))
+    if errors is None:
+        errors = "robust" if covariance == "smooth" else "model"
+    check_choice("errors", errors, ("robust", "model"))
+    if not isinstance(reml, bool):
+        raise OptionError(f"reml must be True or False, not {reml!r}.")
+    choice = as_choice(basis)
+    random_choice = None if random_basis is None else as_choice(random_basis, "random_basis")
+    if compare_r:
+        require_r(packages_for(mixed=True))
+    start = perf_counter()
+    design = build_design(formula, data)
+    if not design.random:
+        raise FormulaError("fmm needs a random term, such as (1 | subject). Without one, use fosr.")
+    random = RandomOptions(random_choice, covariance, residual, reml)
+    model = fit_regression(design, choice, smoothing, errors, random=random)
+    return _finish(MixedResult(model, perf_counter() - start), compare_r)
+
+
+def _finish(result: AnyResult, compare_r: bool) -> AnyResult:
     if compare_r:
         result.compare_r()
     return result

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curvemix.numerics.leverage import Leverage
-from curvemix.numerics.mode_blocks import combine_rows, contract
+from curvemix.numerics.mode_blocks import combine_rows, contract, multiply, regroup
 
 # Below this share, the residuals say too little about a contrast's own variance to scale up.
 _LEAST_CAPTURED = 0.05
@@ -22,6 +22,8 @@ class Smoother:
     """Takes scores, the derivatives of the log-likelihood, to changes in the coefficients."""
     bias: np.ndarray
     """R, where R R' is the expected outer product of the smoothing bias."""
+    draws: np.ndarray | None = None
+    """(draw, p, K) bootstrap deviations, scaled so that their products sum to the covariance."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,26 @@ class Uncertainty:
     leverage: Leverage | None = None
     df: float = np.inf
 
-    def sampling(self, gain: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    def sampling(self, smoother: Smoother, contrast: np.ndarray) -> np.ndarray:
         """(K, K) sampling covariance of one combination of the p curves."""
-        if self.scores is not None:
-            influence = combine_rows(gain, contrast, self.scores)
-            return influence.T @ influence
-        assert self.covariance is not None
-        return contract(gain, contrast, self.covariance)
+        if smoother.draws is not None:
+            influence = contrast @ smoother.draws
+        elif self.scores is not None:
+            influence = combine_rows(smoother.gain, contrast, self.scores)
+        else:
+            return contract(smoother.gain, contrast, self.covariance)
+        return influence.T @ influence
+
+    def joint(self, smoother: Smoother) -> np.ndarray:
+        """(p K, p K) covariance of all the coefficients, bias included."""
+        gain, total = smoother.gain, regroup(smoother.bias @ smoother.bias.mT, 1)[0]
+        if smoother.draws is not None:
+            influence = smoother.draws.reshape(-1, len(total))
+        elif self.scores is not None:
+            influence = multiply(gain, self.scores).reshape(-1, len(total))
+        else:
+            return total + regroup(gain @ self.covariance @ gain.mT, 1)[0]
+        return total + influence.T @ influence
 
     def of(self, smoothers: list[Smoother], contrast: np.ndarray) -> list[Errors]:
         """The errors of one combination of the p curves, under each smoother."""
@@ -86,7 +101,7 @@ class Uncertainty:
                     pieces = [(column, variance / expected) for column in columns]
         return [
             Errors(
-                np.sum([w * self.sampling(smoother.gain, c) for c, w in pieces], axis=0),
+                np.sum([w * self.sampling(smoother, c) for c, w in pieces], axis=0),
                 contract(smoother.bias, contrast),
                 *(centres, inflation, df),
             )

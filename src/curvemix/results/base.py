@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
 from curvemix.compare import Comparison, run_comparison
 from curvemix.design import Design
-from curvemix.errors import OptionError, first_few
+from curvemix.errors import first_few
 from curvemix.report.sections import Section, Summary
-
-# Curves are continued this far beyond the data, as a share of their range.
-_REACH = 0.1
-_MOST_GRID_POINTS = 200
 
 
 class Result(ABC):
@@ -81,33 +76,6 @@ class Result(ABC):
         for reason, rows in design.left_out.items():
             facts[f"Left out, {reason}"] = f"{len(rows):,} ({first_few(data.labels(rows))})"
         return Section("Data", facts)
-
-    def _default_grid(self) -> np.ndarray:
-        data = self.design.data
-        return np.linspace(*data.domain, _MOST_GRID_POINTS) if data.grid is None else data.grid
-
-    def _check_times(self, t: np.ndarray, what: str, periodic: bool = False) -> None:
-        start, stop = self.design.data.domain
-        reach = np.inf if periodic else _REACH * (stop - start)
-        outside = ~(np.isfinite(t) & (t >= start - reach) & (t <= stop + reach))
-        if outside.any():
-            raise OptionError(
-                f"{what} has times ({first_few(f'{v:g}' for v in np.unique(t[outside]))}) far "
-                f"outside the data, which run from {start:g} to {stop:g}. Use the same units."
-            )
-
-    def _times(self, grid: Any, periodic: bool = False) -> np.ndarray:
-        """Read a `grid=` argument."""
-        if grid is None:
-            return self._default_grid()
-        try:
-            t = np.atleast_1d(np.asarray(grid, dtype=float))
-        except (TypeError, ValueError):
-            t = np.zeros(0)
-        if t.ndim != 1 or not len(t):
-            raise OptionError(f"grid must be a list of times, not {grid!r}.")
-        self._check_times(t, "grid", periodic)
-        return t
 
     def __repr__(self) -> str:
         return f"<{self.title}: {self.formula}, {len(self.design.rows):,} curves>"

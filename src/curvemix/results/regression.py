@@ -18,12 +18,13 @@ from curvemix.models.regression.prediction import predict
 from curvemix.numerics.bases import CyclicBasis, FourierBasis
 from curvemix.numerics.binned import binned_moments, binned_products, time_bins
 from curvemix.numerics.blocks import Block
-from curvemix.numerics.residuals import residual_blocks
 from curvemix.numerics.estimate import Estimate, t_quantile
+from curvemix.numerics.residuals import residual_blocks
 from curvemix.plotting import regression as plots
 from curvemix.report.sections import Section
 from curvemix.results.base import Result
 from curvemix.results.inference import CurveTest, average_table, curve_table, curve_test
+from curvemix.results.timeline import Timeline
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,6 +38,7 @@ _ERRORS = {
     "gls": "GLS under an estimated covariance, robust within a {unit} ({count:,} independent units)",
     "independent": "all points taken as independent; too narrow if they are not",
     "model": "from the fitted covariance model",
+    "bootstrap": "from resampling the {count:,} levels of {unit}",
 }
 
 
@@ -48,6 +50,8 @@ class RegressionResult(Result):
 
     def __init__(self, model: RegressionModel, seconds: float) -> None:
         self.model, self.seconds = model, seconds
+        periodic = isinstance(model.problem.spectrum.modes.parent, CyclicBasis | FourierBasis)
+        self._timeline = Timeline.of(self.design.data, periodic)
         self._estimates: dict[bytes, Estimate] = {}
 
     @property
@@ -62,7 +66,7 @@ class RegressionResult(Result):
     @property
     def grid(self) -> np.ndarray:
         """The times at which curves are reported by default."""
-        return self._default_grid()
+        return self._timeline.grid
 
     @property
     def noise_variance(self) -> float:
@@ -135,7 +139,11 @@ class RegressionResult(Result):
         level: float = 0.95,
     ) -> pd.DataFrame:
         """The mean of a coefficient or contrast (by default, of each) over a window of time."""
-        ends = self.model.problem.times[[0, -1]] if window is None else self._grid(window)
+        ends = (
+            self.model.problem.times[[0, -1]]
+            if window is None
+            else self._timeline.read(window, "window")
+        )
         if len(ends) != 2 or not ends[0] < ends[1]:
             raise OptionError(f"window must be (start, stop) with start < stop, not {window!r}.")
         estimates = self._columns() if term is None else self._select(term)
@@ -157,7 +165,7 @@ class RegressionResult(Result):
         elif not isinstance(new, Curves):
             new = Curves.from_covariates(new, self.grid)
         curve, t = new.points()
-        self._check_times(t, "The new data", self._periodic)
+        self._timeline.check(t, "The new data")
         prediction = predict(self.model, new, random_effects)
         half = prediction.se * t_quantile(prediction.df, 1 - level)
         columns = {
@@ -258,12 +266,8 @@ class RegressionResult(Result):
     def _response(self) -> str:
         return self.design.responses[0]
 
-    @property
-    def _periodic(self) -> bool:
-        return isinstance(self.model.problem.spectrum.modes.parent, CyclicBasis | FourierBasis)
-
     def _grid(self, grid: Any) -> np.ndarray:
-        return self._times(grid, self._periodic)
+        return self._timeline.read(grid)
 
     def _estimate(self, weights: np.ndarray) -> Estimate:
         key = weights.tobytes()

@@ -66,7 +66,8 @@ class MixedFit:
         for tier, root in enumerate(fit.roots):
             linked = np.zeros(root.shape[1:])
             for component in self.components:
-                linked[np.ix_(component.rows, component.rows)] += component.tier == tier
+                if component.tier == tier:
+                    linked[np.ix_(component.rows, component.rows)] = 1
             covariances.append(
                 self.posterior.second_moment(tier) * np.kron(linked, np.ones((q, q)))
             )
@@ -79,6 +80,24 @@ class MixedFit:
         r = len(self.covariances[tier]) // q
         split = self.covariances[tier].reshape(r, q, r, q).transpose(0, 2, 1, 3)
         return np.einsum("abtk,tk->tab", rows @ split, rows)
+
+    def random_curves(self, tier: int, t: np.ndarray) -> np.ndarray:
+        """(level, term, time) predictions for a factor's own terms."""
+        effects = self.structure.transforms[tier] @ self.posterior.effects(tier)
+        return effects @ self.structure.modes.evaluate(t).T
+
+    def random_errors(self, tier: int, t: np.ndarray) -> np.ndarray:
+        """(level, term, time) standard errors of `random_curves`."""
+        structure = self.structure
+        transform, rows = structure.transforms[tier], structure.joint.evaluate(t)
+        member = np.unique(structure.tiers[tier].groups, return_index=True)[1]
+        curves = np.repeat(member, len(transform))
+        codes = [own.groups[curves] for own in structure.tiers[:-1]]
+        weights = [np.zeros((len(curves), own.weights.shape[1])) for own in structure.tiers]
+        weights[tier] = np.tile(transform, (len(member), 1))
+        return np.sqrt(self.posterior.variance(codes, weights, rows)).reshape(
+            len(member), -1, len(t)
+        )
 
     def predicted(self, codes: list[np.ndarray], terms: list[np.ndarray]) -> np.ndarray:
         """(curve, mode) sums of the factors' random curves; a code of -1 adds nothing."""

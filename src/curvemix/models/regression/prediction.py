@@ -8,7 +8,6 @@ import numpy as np
 
 from curvemix.data import Curves
 from curvemix.models.regression.record import RegressionModel
-from curvemix.numerics.mode_blocks import multiply, regroup
 
 # Standard errors are exact at up to this many distinct times, and interpolated beyond.
 _MOST_TIMES = 2000
@@ -66,13 +65,7 @@ class _Population:
         uncertainty, rows = model.uncertainty, model.problem.spectrum.modes.evaluate(t)
         p, size = model.coefficients.shape
         smoother = model.smoothers[0]
-        joint = regroup(smoother.bias @ smoother.bias.mT, 1)[0]
-        if uncertainty.scores is None:
-            assert uncertainty.covariance is not None
-            joint = joint + regroup(smoother.gain @ uncertainty.covariance @ smoother.gain.mT, 1)[0]
-        else:
-            flat = multiply(smoother.gain, uncertainty.scores).reshape(-1, p * size)
-            joint = joint + flat.T @ flat
+        joint = uncertainty.joint(smoother)
         self.covariance = np.stack(
             [
                 np.einsum("tbk,tk->tb", (rows @ a).reshape(-1, p, size), rows)

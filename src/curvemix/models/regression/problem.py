@@ -61,6 +61,16 @@ class Problem:
         level = np.outer(self.shift * self.columns.unity, self.spectrum.modes.constant)
         return coefficients + level
 
+    def log_scaling(self) -> float:
+        """log|T|, where T takes the estimated coefficients to the user's columns and basis."""
+        transform, varying = self.columns.transform, ~self.design.constant
+        modes = self.spectrum.modes
+        return float(
+            np.linalg.slogdet(transform)[1]
+            + (modes.size - 1) * np.linalg.slogdet(transform[np.ix_(varying, varying)])[1]
+            + varying.sum() * np.linalg.slogdet(modes.matrix)[1]
+        )
+
     def residuals(self, coefficients: np.ndarray) -> Iterator[Block]:
         whole = self.unshifted(coefficients)
         return residual_blocks(self.blocks(), self.columns.x, self.spectrum.modes, whole)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +11,7 @@ from curvemix.design import Design, RandomTerm
 from curvemix.errors import FormulaError, ModelError, OptionError, first_few
 from curvemix.models.bases import BasisChoice, PrincipalComponents, PSpline
 from curvemix.models.regression.problem import Problem
-from curvemix.numerics.bases import Subspace
+from curvemix.numerics.bases import Basis, Subspace
 from curvemix.numerics.mixed.covariance import Component
 from curvemix.numerics.mixed.elimination import Tier
 from curvemix.numerics.spectrum import Spectrum, diagonalise
@@ -52,6 +52,14 @@ class Structure:
     separable: np.ndarray
     """Mask of the curves whose participant's likelihood splits by mode."""
     templates: tuple[Component, ...]
+
+    @property
+    def reported_basis(self) -> tuple[Basis, np.ndarray]:
+        """The basis in which users see covariances, and the map from modes to its coefficients."""
+        if self.span.start:
+            return self.modes.parent, self.modes.matrix
+        name = f"the basis' {self.modes.size} smoothest orthonormal functions"
+        return replace(self.modes, name=name), np.eye(self.modes.size)
 
 
 def build_structure(problem: Problem, options: RandomOptions) -> Structure:

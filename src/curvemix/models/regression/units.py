@@ -18,7 +18,10 @@ from curvemix.numerics.residuals import observed_blocks, project_blocks
 
 
 def find_units(design: Design, cluster: str | Sequence[str] | None) -> Units:
-    """The curves themselves, or the groups that `cluster` names."""
+    """The outermost random factor's levels, the groups that `cluster` names, or the curves."""
+    if design.random:
+        outer = min(design.random, key=lambda factor: len(factor.levels))
+        return Units(outer.factor, outer.codes, len(outer.levels))
     if cluster is None:
         return Units("curve", np.arange(len(design.rows)), len(design.rows))
     codes, levels = group_codes(design, cluster)

@@ -151,6 +151,7 @@ class Evaluation:
         rss = (raw**4 + floor**4) ** 0.25
         self.scale = rss / df
         """Noise variance."""
+        self.noiseless = bool(raw < 10 * floor)
         self._weight = (raw / rss) ** 3 / self.scale
         self.criterion = float(
             log_determinant

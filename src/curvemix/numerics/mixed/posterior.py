@@ -91,8 +91,7 @@ class Posterior:
         """(query, time) error variance of sums of predicted curves.
 
         `codes` has each query's group in each factor, and `weights` its terms in each factor and
-        then in the fixed effects. `rows` is the joint basis, as (time, column) or, where each
-        query has its own times, (query, time, column). A query lies within one participant.
+        then in the fixed effects. `rows` is the (time, column) joint basis.
         """
         variance = np.zeros((len(weights[0]), rows.shape[-2]))
         for part, (_, moments, _) in zip(self.fit.likelihood.parts, self._covariances, strict=True):
@@ -109,9 +108,8 @@ class Posterior:
                     terms = weights[a][mine]
                 tiers[a] = replace(tier, groups=groups, weights=terms)
             covariance = Layout(tiers).scatter(moments, part.grams.shape[-1])[..., :-1, :-1]
-            own = rows if rows.ndim == 2 else rows[mine]
             if covariance.shape[1] > 1:
-                variance[mine] = (own**2 @ covariance[..., 0])[..., 0]
+                variance[mine] = covariance[..., 0, 0] @ rows.T**2
             else:
-                variance[mine] = ((own @ covariance[:, 0]) * own).sum(axis=-1)
+                variance[mine] = np.einsum("ntu,tu->nt", rows @ covariance[:, 0], rows)
         return self.fit.scale * np.maximum(variance, 0)

@@ -1,0 +1,107 @@
+"""Resample a mixed model's participants, from their cross-products."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curvemix.errors import ConvergenceError, ModelError
+from curvemix.models.regression.mixed import smooth_stage
+from curvemix.models.regression.record import RegressionModel
+from curvemix.numerics.mixed.covariance import tier_roots
+from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood, Part
+from curvemix.numerics.mixed.optimise import minimise
+from curvemix.numerics.mode_blocks import null_projector, regroup
+from curvemix.numerics.penalised import fit_lightly
+from curvemix.numerics.uncertainty import Uncertainty
+from curvemix.resampling import Draws, expand_groups, resample_groups
+
+
+@dataclass(frozen=True)
+class Refit:
+    """One draw: the smoothed and the lightly smoothed coefficients, and the covariances."""
+
+    coefficients: np.ndarray
+    covariances: list[np.ndarray]
+    noise_variance: float
+
+
+@dataclass(frozen=True)
+class _Refitter:
+    model: RegressionModel
+    refit: bool
+
+    def __call__(self, picks: np.ndarray) -> Refit:
+        model, mixed = self.model, self.model.mixed
+        assert mixed is not None
+        likelihood = self._resampled(picks)
+        if self.refit:
+            start = mixed.components, mixed.angle
+            fit = minimise(likelihood, mixed.structure.templates, start)[0].fit
+        else:
+            fit = Evaluation(likelihood, tier_roots(mixed.components), mixed.memory)
+        smoothing = model.problem.smoothing if self.refit else model.smoothing
+        q = mixed.structure.modes.size
+        smooth, equations, _ = smooth_stage(model.problem, fit, mixed.pilot, q, smoothing)
+        coefficients = np.array([smooth.coefficients, fit_lightly(equations, smooth).coefficients])
+        covariances = [fit.scale * regroup(r @ r.mT, 1)[0] for r in fit.roots] if self.refit else []
+        return Refit(model.problem.unshifted(coefficients), covariances, float(fit.scale))
+
+    def _resampled(self, picks: np.ndarray) -> Likelihood:
+        """Each pick is a new participant, even where it repeats another."""
+        model, mixed = self.model, self.model.mixed
+        assert mixed is not None
+        parts, used = [], []
+        for part in mixed.likelihood.parts:
+            own, copy = expand_groups(model.units.codes[part.rows], picks)
+            if not len(own):
+                continue
+            rows = part.rows[own]
+            tiers = [
+                replace(tier, groups=tier.groups[rows], weights=tier.weights[rows])
+                for tier in mixed.structure.tiers
+            ]
+            tiers[:-1] = [replace(t, groups=t.groups + copy * t.n_groups) for t in tiers[:-1]]
+            serial = part.serial and part.serial.take(own)
+            parts.append(
+                Part.of(np.arange(len(own)), tiers, part.grams[own], part.curve_span, serial)
+            )
+            used.append(rows)
+        rows = np.concatenate(used)
+        x = model.problem.columns.x[rows]
+        if np.linalg.eigvalsh(x.T @ x)[0] < 1e-10 * len(x):
+            raise ModelError("The participants drawn leave a term without variation.")
+        likelihood = replace(
+            mixed.likelihood, parts=parts, n_points=int(model.problem.design.counts[rows].sum())
+        )
+        if model.problem.complete.all():
+            return likelihood
+        # With gaps, the participants drawn may leave a stretch of time unobserved.
+        nothing = [
+            0 * root for root in tier_roots(mixed.components)[: len(mixed.structure.factors)]
+        ]
+        normal = likelihood.normal_equations([part.sweep(nothing) for part in parts])[0]
+        unidentified = null_projector(normal, model.problem.equations.active)
+        return replace(likelihood, unidentified=unidentified)
+
+
+def bootstrap(
+    model: RegressionModel, n_draws: int, refit: bool, seed: int, n_jobs: int | None
+) -> tuple[RegressionModel, Draws[Refit]]:
+    """The model with its sampling errors taken from a bootstrap, and the draws."""
+    assert model.mixed is not None
+    # Workers need the cross-products, not the curves.
+    design = replace(model.problem.design, data=model.problem.design.data.select())
+    light = replace(
+        model, problem=replace(model.problem, design=design), mixed=replace(model.mixed)
+    )
+    failures = (ConvergenceError, ModelError, np.linalg.LinAlgError)
+    count = model.units.count
+    draws = resample_groups(_Refitter(light, refit), count, n_draws, seed, n_jobs, failures)
+    stacked = np.array([draw.coefficients for draw in draws.values])
+    # Resampling n units understates a variance by (n - 1) / n.
+    spread = (stacked - stacked.mean(axis=0)) * np.sqrt(count / (count - 1) / (len(stacked) - 1))
+    uncertainty = Uncertainty(leverage=model.uncertainty.leverage)
+    smoothers = [replace(each, draws=spread[:, i]) for i, each in enumerate(model.smoothers)]
+    return replace(model, smoothers=smoothers, uncertainty=uncertainty, errors="bootstrap"), draws
