@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 R_ENV ?= .conda
-CONDA ?= $(firstword $(shell for tool in micromamba mamba conda; do command -v $$tool; done) \
+CONDA ?= $(firstword $(shell for tool in micromamba mamba conda; do command -v $$tool || :; done) \
 	$(MAMBA_EXE) $(CONDA_EXE))
 PYTEST_ARGS ?=
 
