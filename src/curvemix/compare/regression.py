@@ -2,7 +2,161 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from curvemix.compare.comparison import Comparison, Row
+from curvemix.compare.diagnosis import r_versions
+from curvemix.compare.fosr_call import FosrCall
+from curvemix.compare.pairs import Answer, Pair
+from curvemix.errors import ComparisonWarning, RError, warn
+from curvemix.models.regression.problem import Problem
+from curvemix.models.regression.record import RegressionModel
+from curvemix.numerics.mode_blocks import contract
+from curvemix.numerics.penalised import fit_penalised
+from curvemix.plotting.comparison import Panel
+
+_OPTIMISED = (
+    2e-3,
+    "each side runs its own REML search, and the criterion is flat near its optimum.",
+)
+_SOLVED = (1e-8, "both sides solve one linear system, so only rounding separates them.")
+_USUAL = "pffr's defaults are 20 splines for the intercept, 5 for a slope, and first differences."
+_PATIENT_SECONDS = 60
+
 
 def packages_for(mixed: bool) -> tuple[str, ...]:
     """The R packages that a comparison needs."""
     return ("refund", "mgcv", "lme4") if mixed else ("refund", "mgcv")
+
+
+def compare_regression(model: RegressionModel, seconds: float) -> Comparison:
+    """Have R fit the same model, and judge the fit against it."""
+    if model.mixed is not None:
+        from curvemix.compare.mixed import compare_mixed
+
+        return compare_mixed(model, seconds)
+    answer = ask_r(model)
+    first, *others = pairs(model, answer)
+    rows = [first.row(answer["r_function"], seconds, answer["fit_seconds"])]
+    rows += [pair.row(answer["r_function"]) for pair in others]
+    notes = _notes(model, answer)
+    try:
+        rows += _usual_rows(model, seconds)
+    except RError as error:
+        notes.append(f"pffr with its defaults could not fit these data. {error}")
+    design = model.problem.design
+    panels = [
+        Panel(term, answer["at"], python, r, design.data.time_name)
+        for term, python, r in zip(
+            design.columns, np.transpose(first.python), np.transpose(first.r), strict=True
+        )
+    ]
+    return Comparison(rows, panels, r_versions(packages_for(False)), notes)
+
+
+def ask_r(model: RegressionModel) -> Answer:
+    """R's fit by its own search; or, if that ends at a worse optimum, restarted from ours."""
+    call = FosrCall(model.problem, _times(model))
+    if call.expected_seconds > _PATIENT_SECONDS:
+        warn(
+            f"R may need {call.expected_seconds / 60:.0f} minutes or more for {call.n_points:,} "
+            f"points and {call.n_coefficients:,} coefficients. Ctrl-C stops R and keeps the "
+            "Python fit. Fewer curves or a smaller basis= compare faster.",
+            ComparisonWarning,
+        )
+    answer = call.fit()
+    searched = np.isnan(model.problem.smoothing) & (model.smoothing > 0)
+    if not searched.any() or all(pair.distance <= pair.tolerance for pair in _own(model, answer)):
+        return answer
+    restarted = call.fit(start=model.smoothing)
+    criteria = {"r": answer["criterion"], "python": restarted["start_criterion"]}
+    seconds = answer["fit_seconds"] + restarted["fit_seconds"]
+    # If R's first optimum was the better one, a restart would only excuse a worse fit.
+    if restarted["criterion"] <= answer["criterion"]:
+        answer, criteria["restarted"] = restarted, restarted["criterion"]
+    return answer | {"criteria": criteria, "fit_seconds": seconds}
+
+
+def pairs(model: RegressionModel, answer: Answer) -> list[Pair]:
+    """The fit's own values beside R's; then, if smoothing was chosen, a refit at R's choice."""
+    if not _searched(model):
+        return _own(model, answer)
+    problem = model.problem
+    refit = fit_penalised(problem.equations, answer["smoothing"])
+    noise = refit.rss / (problem.equations.n_points - refit.edf.sum())
+    values = problem.unshifted(refit.coefficients), refit.inverse, noise, refit.edf.sum()
+    return _own(model, answer) + _pairs(problem, answer, *values, _SOLVED, " at R's smoothing")
+
+
+def _searched(model: RegressionModel) -> bool:
+    return bool((np.isnan(model.problem.smoothing) & (model.smoothing > 0)).any())
+
+
+def _own(model: RegressionModel, answer: Answer) -> list[Pair]:
+    values = model.coefficients, model.smoothers[0].gain, model.noise_variance, model.edf.sum()
+    return _pairs(model.problem, answer, *values, _OPTIMISED if _searched(model) else _SOLVED)
+
+
+def _pairs(
+    problem: Problem,
+    answer: Answer,
+    coefficients: np.ndarray,
+    inverse: np.ndarray,
+    noise: float,
+    edf: float,
+    rule: tuple[float, str],
+    suffix: str = "",
+) -> list[Pair]:
+    modes, transform = problem.spectrum.modes.evaluate(answer["at"]), problem.columns.transform
+    variances = [((modes @ contract(inverse, row)) * modes).sum(axis=1) for row in transform]
+    sides = {
+        "coefficients": (modes @ (transform @ coefficients).T, answer["estimate"], _sizes(answer)),
+        "model-based SEs": (np.sqrt(noise * np.transpose(variances)), answer["se"], answer["se"]),
+        "noise variance": (noise, answer["noise_variance"], answer["noise_variance"]),
+        "edf": (edf, answer["edf"], answer["edf"]),
+    }
+    return [Pair(name + suffix, *values, *rule) for name, values in sides.items()]
+
+
+def _sizes(answer: Answer) -> np.ndarray:
+    """Each term's scale. A curve that is nearly zero is measured against its standard error."""
+    return np.maximum(np.abs(answer["estimate"]), answer["se"]).max(axis=0)
+
+
+def _times(model: RegressionModel) -> np.ndarray:
+    """The observed times or, if they far outnumber the basis functions, an even share of them."""
+    times = model.problem.times
+    most = max(50, 3 * model.problem.spectrum.modes.size)
+    return times[np.linspace(0, len(times) - 1, min(len(times), most)).round().astype(int)]
+
+
+def _usual_rows(model: RegressionModel, seconds: float) -> list[Row]:
+    call = FosrCall(model.problem, _times(model))
+    usual = call.usual()
+    if usual is None:
+        return []
+    curves = _own(model, usual)[0]
+    times = seconds, usual["fit_seconds"]
+    return [
+        Row("coefficients, usual call", usual["r_function"], curves.distance, None, _USUAL, *times)
+    ]
+
+
+def _notes(model: RegressionModel, answer: Answer) -> list[str]:
+    notes = [
+        "The verdict covers the estimates, and standard errors that take all points as "
+        "independent. Robust errors, bands and tests are outside it."
+    ]
+    if criteria := answer.get("criteria"):
+        outcome = (
+            f"Restarted from Python's smoothing, R reached {criteria['restarted']:.6f}, and the "
+            "verdict is against that fit."
+            if "restarted" in criteria
+            else "R's is the better optimum, so the verdict is against it."
+        )
+        notes.append(
+            f"The two searches stopped apart. R's REML criterion (lower is better) is "
+            f"{criteria['r']:.6f} at its own smoothing and {criteria['python']:.6f} at Python's. "
+            + outcome
+        )
+    return notes + [f"R warned: {warning}" for warning in answer["warnings"]]

@@ -1,0 +1,50 @@
+"""The one definition of a judged quantity, shared by `compare_r` and the stored references.
+
+Each adapter has two halves. `ask_r(model)` returns an `Answer`; `pairs(model, answer)` needs no R
+and sets Python's values beside it.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from curvemix.compare.comparison import Row
+from curvemix.compare.distances import absolute_distance
+
+Answer = dict[str, Any]
+"""What R computed: numbers, strings, arrays and dicts of them. Keys for timings end in seconds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A quantity from both sides. They agree if |python - r| <= tolerance * scale everywhere."""
+
+    quantity: str
+    python: ArrayLike
+    r: ArrayLike
+    scale: ArrayLike
+    """Positive, and broadcast against the values: 1 for an absolute difference."""
+    tolerance: float
+    reason: str
+
+    def scaled(self) -> tuple[np.ndarray, np.ndarray]:
+        """Python's and R's values in units of `scale`."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            python, r = (np.divide(side, self.scale) for side in (self.python, self.r))
+        return np.atleast_1d(python), np.atleast_1d(r)
+
+    @property
+    def distance(self) -> float:
+        return absolute_distance(*self.scaled())
+
+    def row(
+        self, r_function: str, python_seconds: float = math.nan, r_seconds: float = math.nan
+    ) -> Row:
+        """The line of a comparison's table."""
+        judgement = self.distance, self.tolerance, self.reason
+        return Row(self.quantity, r_function, *judgement, python_seconds, r_seconds)

@@ -1,0 +1,1 @@
+"""Evidence that curvemix is right: references from R, calibration studies and benchmarks."""

@@ -1,0 +1,48 @@
+"""Function-on-scalar regression."""
+
+from functools import partial
+
+import numpy as np
+
+import curvemix as cm
+from curvemix.compare import regression
+from validation.cases import Adapter, Case
+from validation.r_data import dti
+
+ADAPTER = Adapter(regression.ask_r, regression.pairs)
+
+
+def simulated(n_curves=30, n_points=24, **options):
+    """The simulator's study, with a three-level `site` and a `family` of three curves."""
+    data = cm.simulate.fosr(n_curves, n_points, **options).data
+    position = np.arange(n_curves)
+    return data.assign(site=np.array(["u", "v", "w"])[position % 3], family=position // 3)
+
+
+def case(name, formula="y ~ group + age", data=simulated, real=False, **options):
+    return Case(f"fosr_{name}", data, partial(cm.fosr, formula, **options), ADAPTER, real)
+
+
+GAPPY = partial(simulated, missing=0.25, errors="rough", seed=1)
+
+CASES = [
+    case("default"),
+    case("null", data=partial(simulated, effect="null", errors="white", seed=2)),
+    case("peaked", data=partial(simulated, effect="peaked", seed=3), errors="independent"),
+    case("gappy", data=GAPPY),
+    case("irregular", data=partial(simulated, 40, 7, irregular=True, seed=4)),
+    case("interaction", "y ~ group * age + site", basis=8),
+    case("constant", "y ~ group + const(age)", GAPPY),
+    case("no_intercept", "y ~ 0 + site + age", basis=8),
+    case("cluster", cluster="family", basis=8),
+    case("fixed", smoothing=[0.5, 20, 300]),
+    case("partly_fixed", data=GAPPY, smoothing={"group": 0, "age": 10}, basis=8),
+    case("unsmoothed", smoothing=0, basis=8),
+    case("first_differences", basis=cm.PSpline(10, order=1)),
+    case("cyclic", basis=cm.Cyclic(period=1.1)),
+    case("fourier", data=GAPPY, basis=cm.Fourier(9, period=1.25)),
+    case("wavelet", basis=cm.Wavelet()),
+    case("components", basis=cm.PrincipalComponents()),
+    case("dti", "cca ~ case + sex", dti, real=True),
+    case("dti_15", "cca ~ case + sex", dti, real=True, basis=15),
+]

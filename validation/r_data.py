@@ -1,0 +1,24 @@
+"""Real data sets, read from the R packages that own them."""
+
+import functools
+from pathlib import Path
+
+import pandas as pd
+
+from curvemix import Curves
+from curvemix.compare import call_r
+
+
+@functools.cache
+def dti_arrays(first_visits: bool = True):
+    """refund's DTI: the (scan, position) `cca` profiles, and a table of covariates."""
+    columns = dict(call_r(Path(__file__).with_suffix(".R"), "dti").value)
+    cca, table = columns.pop("cca"), pd.DataFrame(columns)
+    keep = (table["visit"] == 1).to_numpy() | (not first_visits)
+    return cca[keep], table[keep].reset_index(drop=True)
+
+
+def dti(first_visits: bool = True) -> Curves:
+    """`cca` on [0, 1], with `ID`, `visit`, `case`, `sex` and `pasat`."""
+    cca, table = dti_arrays(first_visits)
+    return Curves.from_arrays({"cca": cca}, covariates=table)
