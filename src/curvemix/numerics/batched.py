@@ -9,13 +9,27 @@ from scipy.linalg import lapack
 _TINY = 3
 
 
+def stack_innermost(matrices: np.ndarray) -> np.ndarray:
+    """The same (..., stack, m, n) values, with the stack adjacent in memory for `product`."""
+    return _stack_first(np.ascontiguousarray(_stack_last(matrices)))
+
+
+def _stack_last(matrices: np.ndarray) -> np.ndarray:
+    return matrices.swapaxes(-3, -2).swapaxes(-2, -1)
+
+
+def _stack_first(matrices: np.ndarray) -> np.ndarray:
+    return matrices.swapaxes(-1, -2).swapaxes(-2, -3)
+
+
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """`left @ right`."""
-    if left.shape[-1] == 1:
-        return left * right
-    if left.shape[-2] <= _TINY and left.shape[-1] <= 8 and right.shape[-1] <= 8:
-        return np.einsum("...ij,...jk->...ik", left, right)
-    return left @ right
+    """`left @ right`; tiny matrices are multiplied entry by entry, along their stack."""
+    if left.shape[-3] == 1 or left.shape[-2] * left.shape[-1] * right.shape[-1] > 200:
+        return left @ right
+    left, right = _stack_last(left), _stack_last(right)
+    if left.shape[-2] == 1:
+        return _stack_first(np.multiply(left, right, order="C"))
+    return _stack_first(np.einsum("...ijs,...jks->...iks", left, right, order="C"))
 
 
 def add_diagonal(matrices: np.ndarray, diagonal: np.ndarray | float) -> np.ndarray:

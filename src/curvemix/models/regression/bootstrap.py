@@ -10,7 +10,7 @@ from curvemix.errors import ConvergenceError, ModelError
 from curvemix.models.regression.mixed import smooth_stage
 from curvemix.models.regression.record import RegressionModel
 from curvemix.numerics.mixed.covariance import tier_roots
-from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood, Part
+from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
 from curvemix.numerics.mixed.optimise import minimise
 from curvemix.numerics.mode_blocks import null_projector, regroup
 from curvemix.numerics.penalised import fit_lightly
@@ -52,23 +52,12 @@ class _Refitter:
         """Each pick is a new participant, even where it repeats another."""
         model, mixed = self.model, self.model.mixed
         assert mixed is not None
-        parts, used = [], []
+        parts = []
         for part in mixed.likelihood.parts:
             own, copy = expand_groups(model.units.codes[part.rows], picks)
-            if not len(own):
-                continue
-            rows = part.rows[own]
-            tiers = [
-                replace(tier, groups=tier.groups[rows], weights=tier.weights[rows])
-                for tier in mixed.structure.tiers
-            ]
-            tiers[:-1] = [replace(t, groups=t.groups + copy * t.n_groups) for t in tiers[:-1]]
-            serial = part.serial and part.serial.take(own)
-            parts.append(
-                Part.of(np.arange(len(own)), tiers, part.grams[own], part.curve_span, serial)
-            )
-            used.append(rows)
-        rows = np.concatenate(used)
+            if len(own):
+                parts.append(part.take(own, copy))
+        rows = np.concatenate([part.rows for part in parts])
         x = model.problem.columns.x[rows]
         if np.linalg.eigvalsh(x.T @ x)[0] < 1e-10 * len(x):
             raise ModelError("The participants drawn leave a term without variation.")
@@ -81,7 +70,7 @@ class _Refitter:
         nothing = [
             0 * root for root in tier_roots(mixed.components)[: len(mixed.structure.factors)]
         ]
-        normal = likelihood.normal_equations([part.sweep(nothing) for part in parts])[0]
+        normal = likelihood.normal_equations(likelihood.sweep(nothing)[1])[0]
         unidentified = null_projector(normal, model.problem.equations.active)
         return replace(likelihood, unidentified=unidentified)
 

@@ -12,16 +12,17 @@ from functools import cached_property
 
 import numpy as np
 
-from curvemix.errors import ModelError
+from curvemix.errors import ConvergenceError, ModelError
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel, Units
 from curvemix.models.regression.structure import RandomOptions, Structure, build_structure
 from curvemix.models.regression.units import find_leverage, sum_by_unit
 from curvemix.numerics.batched import matrix_roots
 from curvemix.numerics.mixed.covariance import Component, tier_roots
-from curvemix.numerics.mixed.elimination import Tier
-from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood, Part
+from curvemix.numerics.mixed.elimination import Sweep, Tier
+from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
 from curvemix.numerics.mixed.optimise import OptimiserRecord, minimise
+from curvemix.numerics.mixed.parts import CompletePart, GeneralPart, Part
 from curvemix.numerics.mixed.posterior import Posterior
 from curvemix.numerics.mixed.serial import SerialProducts
 from curvemix.numerics.mode_blocks import multiply, null_projector, regroup
@@ -50,7 +51,7 @@ class MixedFit:
     @cached_property
     def posterior(self) -> Posterior:
         fit = Evaluation(self.likelihood, tier_roots(self.components), self.memory)
-        return Posterior(fit, self.structure.modes.size)
+        return Posterior(fit, self.structure.span)
 
     @cached_property
     def covariances(self) -> list[np.ndarray]:
@@ -120,7 +121,8 @@ def fit_mixed(
     pilot = fit_penalised(problem.equations, problem.smoothing).coefficients
     likelihood = _likelihood(problem, structure, pilot)
     with Progress("Estimating the covariance") as tick:
-        point, record = minimise(likelihood, structure.templates, tick=tick)
+        start = _rough_start(problem, structure, likelihood)
+        point, record = minimise(likelihood, structure.templates, start, tick)
     fit, q = point.fit, structure.modes.size
     mixed = MixedFit(
         structure, likelihood, pilot, point.components, point.angle, fit.memory, record
@@ -132,7 +134,7 @@ def fit_mixed(
     if errors == "model":
         uncertainty = Uncertainty(None, fit.scale * fit.inverse, leverage)
     else:
-        scores = sum_by_unit(units, problem.columns.x, Posterior(fit, q).scores())
+        scores = sum_by_unit(units, problem.columns.x, Posterior(fit, structure.span).pulls[:, : pilot.shape[1]])
         uncertainty = Uncertainty(multiply(fit.inverse, leverage.correct(scores)), None, leverage)
     smoothers = [
         Smoother(
@@ -157,27 +159,27 @@ def _likelihood(problem: Problem, structure: Structure, pilot: np.ndarray) -> Li
             f"{len(whole)} curves with {joint.size} basis functions are too many for this "
             "covariance model. Use a smaller basis."
         )
-    parts = []
+    parts: list[Part] = []
     if serial:
         if counts.max() < 2:
             raise ModelError("residual='ar1' needs curves with several points. Use 'white'.")
         products = SerialProducts.of(problem.residuals(pilot), counts, joint)
         grams = (products.columns.mT @ products.columns)[:, None]
-        parts.append(Part.of(whole, structure.tiers, grams, structure.span, products))
+        parts.append(GeneralPart(whole, structure.tiers, grams, structure.span, products))
     else:
         residuals = project_blocks(problem.residuals(pilot), len(counts), joint)
         if len(split):
-            grams = np.zeros((len(split), 2, 2, joint.size)).transpose(0, 3, 1, 2)
-            grams[..., 0, 0] = len(problem.times) * problem.spectrum.energy
-            grams[..., 0, 1] = grams[..., 1, 0] = residuals.products[split]
-            grams[:, 0, 1, 1] = residuals.squares[split]
-            parts.append(Part.of(split, structure.tiers, grams, structure.span))
+            tiers = [tier.take(split) for tier in structure.tiers]
+            energy = len(problem.times) * problem.spectrum.energy
+            sums = residuals.products[split], residuals.squares[split]
+            parts.append(CompletePart(split, tiers, energy, *sums))
         if len(whole):
             grams = np.empty((len(whole), 1, joint.size + 1, joint.size + 1))
             grams[:, 0, :-1, :-1] = curve_grams(problem.blocks(whole), len(whole), joint)
             grams[:, 0, -1, :-1] = grams[:, 0, :-1, -1] = residuals.products[whole]
             grams[:, 0, -1, -1] = residuals.squares[whole]
-            parts.append(Part.of(whole, structure.tiers, grams, structure.span))
+            tiers = [tier.take(whole) for tier in structure.tiers]
+            parts.append(GeneralPart(whole, tiers, grams, structure.span))
     unidentified = null_projector(equations.normal, equations.active)
     likelihood = Likelihood(parts, equations.n_points, unidentified, structure.options.reml)
     n_parameters = sum(component.n_parameters for component in structure.templates)
@@ -187,6 +189,22 @@ def _likelihood(problem: Problem, structure: Structure, pilot: np.ndarray) -> Li
             f"and {n_parameters} covariance parameters. Use a smaller basis, or fewer terms."
         )
     return likelihood
+
+
+def _rough_start(
+    problem: Problem, structure: Structure, likelihood: Likelihood
+) -> tuple[tuple[Component, ...], None] | None:
+    """Where most participants have no gaps, their optimum is close, and cheap to find."""
+    if len(likelihood.parts) == 1 or structure.separable.mean() < 0.5:
+        return None
+    part = likelihood.parts[0]
+    normal = Sweep(part.layout, part.reduce().pairs, []).pairs[(len(structure.factors),) * 2][0]
+    hidden = null_projector(normal, problem.equations.active)
+    complete = Likelihood([part], len(part.rows) * len(problem.times), hidden, likelihood.reml)
+    try:
+        return minimise(complete, structure.templates, tolerance=1e-2)[0].components, None
+    except (ConvergenceError, np.linalg.LinAlgError):
+        return None
 
 
 def _average_covariances(roots: list[np.ndarray], q: int) -> list[np.ndarray]:
@@ -204,14 +222,14 @@ def smooth_stage(
     """
     likelihood = fit.likelihood
     averages = _average_covariances(fit.roots, q)
-    n_factors = len(likelihood.parts[0].members)
+    n_factors = len(likelihood.parts[0].tiers) - 1
     pointwise = 1 + sum(float(average[0, 0]) for average in averages[n_factors:])
     n_points = max(problem.design.counts.mean(), q)
     roots = [
         np.repeat(matrix_roots(average / (pointwise * n_points)).T[None], q, axis=0)
         for average in averages[:n_factors]
     ]
-    metric = likelihood.normal_equations([part.sweep(roots) for part in likelihood.parts])[0]
+    metric = likelihood.normal_equations(likelihood.sweep(roots)[1])[0]
     estimate = pilot + fit.coefficients
     rhs = multiply(metric, estimate)
     equations = replace(
@@ -234,6 +252,6 @@ def _unit_roots(problem: Problem, mixed: MixedFit, units: Units) -> np.ndarray:
     grams[:, 0, 0, 0] = 1 / variance
     tiers = [replace(tier, span=slice(0, 1)) for tier in structure.tiers[:-1]]
     tiers.append(Tier(units.codes, units.count, problem.columns.x, slice(0, 1)))
-    part = Part.of(np.arange(len(counts)), tiers, grams, slice(0, 1))
+    part = GeneralPart(np.arange(len(counts)), tiers, grams, slice(0, 1))
     roots = [matrix_roots(average).T[None] for average in averages[:n_factors]]
-    return matrix_roots(part.sweep(roots).reduced()[0][:, 0])
+    return matrix_roots(Sweep(part.layout, part.reduce().pairs, roots).reduced()[0][:, 0])

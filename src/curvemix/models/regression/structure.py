@@ -19,7 +19,7 @@ from curvemix.numerics.spectrum import Spectrum, diagonalise
 MAX_UNSTRUCTURED = 48
 _UNSTRUCTURED_SIZE = 4
 # Curves with gaps cost about this many multiplications in one evaluation of the default model.
-_WORK = 2e7
+_WORK = 6e6
 _FEWEST_MODES = 15
 
 
@@ -77,7 +77,7 @@ def build_structure(problem: Problem, options: RandomOptions) -> Structure:
         q = spectrum.modes.size
         joint, span = fixed.modes.beside(spectrum.modes), slice(size, size + q)
     else:
-        affordable = _WORK / (max(np.count_nonzero(~separable), 1e-9) * size**2)
+        affordable = _WORK / (max(float((~separable).sum()), 1e-9) * size**2)
         q = int(min(fixed.n_resolved, max(_FEWEST_MODES, affordable)))
         spectrum, joint, span = fixed, fixed.modes, slice(0, q)
     if options.covariance == "unstructured":

@@ -7,7 +7,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-# The variance of the mode with frequency f in [0, 1) is proportional to (1 + reach f^2 / decay)^-decay,
+from curvemix.numerics.mixed.elimination import Reversal
+
+# The mode with frequency f in [0, 1) has variance proportional to (1 + reach f^2 / decay)^-decay,
 # a Matern spectrum. These are the limits of log(reach) and log(decay).
 SHAPE_BOUNDS = np.log([[10.0, 3e6], [0.5, 12.0]])
 _MIDDLE, _HALF_WIDTH = SHAPE_BOUNDS.mean(axis=1), np.diff(SHAPE_BOUNDS)[:, 0] / 2
@@ -127,36 +129,46 @@ class Component:
         by_angle = self._shape_gradient(gradient) * _HALF_WIDTH * np.cos(self.angles)
         return np.concatenate([by_step, by_angle])
 
-    def curvature(self, gradient: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        """A positive definite guess at the Hessian: Fisher information plus the steps' own bend."""
-        size = len(self.rows)
+    def curvature(self, reversal: Reversal, observed: bool) -> np.ndarray:
+        """A guess at the Hessian, which leaves out how groups are tied by the fixed effects.
+
+        It is the observed information, or else the expected one, which is safer far from the
+        optimum; plus the bend of the steps themselves.
+        """
+        size, gradient = len(self.rows), reversal.gradient
         rows, columns = _lower_triangle(size)
         half = self.axes.T[rows, :, None] * self.root.T[columns, None, :]
         changes = self.share[:, None, None] * (half + half.mT).reshape(len(rows), -1)
         if self.angles is not None:
             slopes = self._spectrum[1].T * _HALF_WIDTH * np.cos(self.angles)
             changes = np.concatenate([changes, slopes[:, :, None] * self.matrix.ravel()], axis=1)
-        flat = self.take(precision).swapaxes(0, 1).reshape(len(changes), -1, size * size)
-        fourth = (flat.mT @ flat).reshape(-1, size, size, size, size).swapaxes(2, 3)
-        hessian = (changes @ fourth.reshape(-1, size * size, size * size) @ changes.mT).sum(axis=0)
-        values, vectors = np.linalg.eigh(self.axes.T @ self.matrix_gradient(gradient) @ self.axes)
-        bend = 2 * (vectors * np.abs(values)) @ vectors.T
-        hessian[: len(rows), : len(rows)] += bend[rows[:, None], rows] * (
-            columns[:, None] == columns
+        precision, scatter = (
+            self.take(m).swapaxes(0, 1).reshape(len(changes), -1, size * size)
+            for m in (reversal.precision, reversal.scatter)
         )
+        fourth = (precision.mT * reversal.counts) @ (2 * scatter - precision if observed else precision)
+        fourth = fourth.reshape(-1, size, size, size, size).swapaxes(2, 3)
+        hessian = (changes @ fourth.reshape(-1, size * size, size * size) @ changes.mT).sum(axis=0)
+        bend = 2 * self.axes.T @ self.matrix_gradient(gradient) @ self.axes
+        if not observed:
+            values, vectors = np.linalg.eigh(bend)
+            bend = (vectors * np.abs(values)) @ vectors.T
+        same_column = columns[:, None] == columns
+        hessian[: len(rows), : len(rows)] += bend[rows[:, None], rows] * same_column
         if self.angles is not None:
             bend = np.abs(self._shape_gradient(gradient) * _HALF_WIDTH * np.sin(self.angles))
             hessian[-2:, -2:] += np.diag(bend + 0.5)
         return hessian
 
-    def escape(self, gradient: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, float]:
+    def escape(self, reversal: Reversal) -> tuple[np.ndarray, float]:
         """The rank-one variance whose addition would most lower the criterion, and by how much.
 
         A step in the root cannot see this when the variance in that direction is zero.
         """
+        gradient, precision = reversal.gradient, reversal.precision
         values, vectors = np.linalg.eigh(self.matrix_gradient(gradient))
         slope, direction = min(values[0], 0.0), vectors[:, 0]
-        information = ((self.take(precision) @ direction @ direction * self.share) ** 2).sum()
+        information = ((self.take(precision) @ direction @ direction * self.share) ** 2).sum(axis=1) @ reversal.counts
         variance = -slope / max(information, 1e-300)
         return variance * np.outer(direction, direction), -slope * variance / 2
 

@@ -14,8 +14,10 @@ predictions and their errors.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -36,6 +38,9 @@ class Tier:
     """(curve, term)"""
     span: slice
     """This tier's functions among the columns of the per-curve cross-products."""
+
+    def take(self, rows: np.ndarray) -> Tier:
+        return Tier(self.groups[rows], self.n_groups, self.weights[rows], self.span)
 
 
 def summing_matrix(groups: np.ndarray, n_groups: int, weights: np.ndarray) -> sparse.csc_array:
@@ -80,21 +85,22 @@ class Layout:
             )
         return sums
 
-    def gather(self, grams: np.ndarray) -> Pairs:
-        """Cross-products between tiers, from (curve, block, column, column) ones."""
+    def gather(self, grams: Callable[[slice, slice], np.ndarray]) -> Pairs:
+        """Cross-products between tiers, from (curve, block, ...) ones between two spans."""
         pairs = {}
         for a, b in self.pairs:
             first, second = self.tiers[a], self.tiers[b]
-            summed = _apply(self._sums[a, b], grams[:, :, first.span, second.span])
+            summed = _apply(self._sums[a, b], grams(first.span, second.span))
             r, s = first.weights.shape[1], second.weights.shape[1]
             n_blocks, q, k = summed.shape[1:]
             split = summed.reshape(-1, r, s, n_blocks, q, k).transpose(0, 3, 1, 4, 2, 5)
             pairs[a, b] = split.reshape(-1, n_blocks, r * q, s * k)
         return pairs
 
-    def scatter(self, moments: Pairs, width: int) -> np.ndarray:
+    def scatter(self, moments: Pairs) -> np.ndarray:
         """The transpose of `gather`: second moments of each curve's summed coefficients."""
         n, n_blocks = len(self.tiers[0].groups), moments[0, 0].shape[1]
+        width = self.tiers[-1].span.stop
         curves = np.zeros((n, width, width, n_blocks)).transpose(0, 3, 1, 2)
         for a, b in self.pairs:
             first, second = self.tiers[a], self.tiers[b]
@@ -111,12 +117,16 @@ class Layout:
         """Sum left' right over the groups of tier a within each group of tier b."""
         if (a, b) in self._parents:
             return _apply(self._parents[a, b][1], product(left.mT, right))
+        if left.shape[1] > 1 and left.shape[3] * right.shape[3] <= 25:
+            return np.einsum("gfra,gfrb->fab", left, right)[None]
         left, right = (m.swapaxes(0, 1).reshape(m.shape[1], -1, m.shape[3]) for m in (left, right))
         return (left.mT @ right)[None]
 
     def inherit(self, a: int, b: int, values: np.ndarray) -> np.ndarray:
         """Give each group of tier a the value of its group in tier b."""
-        return values[self._parents[a, b][0]] if (a, b) in self._parents else values
+        if (a, b) not in self._parents:
+            return values
+        return values.transpose(0, 2, 3, 1)[self._parents[a, b][0]].transpose(0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -139,8 +149,8 @@ class Removal:
         """Differentiate, given E M E' for the later tiers' second moments M."""
         kept = add_diagonal(-product(self.own, self.spread), 1.0)
         precision = product(kept, self.own)
-        gradient = (precision - product(product(kept, explained), kept.mT)).sum(axis=0)
-        return Reversal(gradient, precision)
+        scatter = product(product(kept, explained), kept.mT)
+        return Reversal(precision, scatter, np.ones(len(precision)))
 
     def moment(self, explained: np.ndarray) -> np.ndarray:
         """Second moment of this tier's coefficients, given E M E'."""
@@ -151,89 +161,65 @@ class Removal:
 class Reversal:
     """What the backward pass learns about one tier's covariance."""
 
-    gradient: np.ndarray
-    """(block, m, m) derivative of the criterion with respect to the relative covariance."""
     precision: np.ndarray
-    """(group, block, m, m) matrices Z'V^-1 Z, which give the Fisher information."""
+    """(group, block, m, m) matrices W = Z'V^-1 Z."""
+    scatter: np.ndarray
+    """The same shape: second moments of Z'V^-1 r, whose expectation is W."""
+    counts: np.ndarray
+    """(group,) how many groups each entry stands for, as their mean."""
+
+    @cached_property
+    def total_precision(self) -> np.ndarray:
+        return np.einsum("g,gfab->fab", self.counts, self.precision)
+
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        """(block, m, m) derivative of the criterion with respect to the relative covariance."""
+        return self.total_precision - np.einsum("g,gfab->fab", self.counts, self.scatter)
 
 
 class Sweep:
-    """The forward pass over some curves, kept for the backward one.
+    """The forward pass through the factors, given their covariance `roots`."""
 
-    `roots` has the covariance factor of each random tier. `curve_root` is that of each curve's own
-    deviation, which lives on the columns `curve_span`.
-    """
-
-    def __init__(
-        self,
-        layout: Layout,
-        grams: np.ndarray,
-        roots: list[np.ndarray],
-        curve_root: np.ndarray | None = None,
-        curve_span: slice = slice(0),
-        gathered: Pairs | None = None,
-    ) -> None:
-        self.layout, self.curve_rows = layout, grams[:, :, curve_span]
-        self.curve_removal = None
-        if curve_root is not None:
-            self.curve_removal = Removal.of(self.curve_rows[..., curve_span], curve_root)
-            solved = product(self.curve_removal.spread, self.curve_rows)
-            grams = grams - product(self.curve_rows.mT, solved)
-        self.grams = grams
-        """Per-curve cross-products with the curve's own deviation integrated out."""
-        self.pairs = pairs = dict(gathered) if gathered else layout.gather(grams)
-        self.removals = []
-        n_tiers = len(layout.tiers)
+    def __init__(self, layout: Layout, pairs: Pairs, roots: list[np.ndarray]) -> None:
+        self.layout, self.pairs, self.removals = layout, dict(pairs), []
         for a, root in enumerate(roots):
-            removal = Removal.of(pairs[a, a], root)
+            removal = Removal.of(self.pairs[a, a], root)
             self.removals.append(removal)
-            for c in range(a + 1, n_tiers):
-                solved = product(removal.spread, pairs[a, c])
+            for c in range(a + 1, len(layout.tiers)):
+                solved = product(removal.spread, self.pairs[a, c])
                 for b in range(a + 1, c + 1):
-                    pairs[b, c] = pairs[b, c] - layout.sum_products(a, b, pairs[a, b], solved)
-        self.log_determinant = sum(
-            removal.log_determinant for removal in (*self.removals, self.curve_removal) if removal
-        )
+                    taken = layout.sum_products(a, b, self.pairs[a, b], solved)
+                    self.pairs[b, c] = self.pairs[b, c] - taken
+        self.log_determinant = sum(removal.log_determinant for removal in self.removals)
 
     def reduced(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """X'V^-1 X, X'V^-1 y and y'V^-1 y, by group of the fixed tier."""
         x = len(self.removals)
         return self.pairs[x, x], self.pairs[x, x + 1], self.pairs[x + 1, x + 1]
 
-    def reverse(
-        self, outer: tuple[np.ndarray, np.ndarray, np.ndarray], complete: bool
-    ) -> tuple[list[Reversal], Pairs, np.ndarray | None]:
+    def reverse(self, outer: list[np.ndarray], complete: bool) -> tuple[list[Reversal], Pairs]:
         """Go back from the criterion's derivatives with respect to `reduced`.
 
-        Returns a reversal per random tier, then one for the curves' deviations if there are any;
-        the moments between tiers; and the moments per curve. Unless `complete`, the moments are
-        computed only as far as the gradient needs them.
+        Returns a reversal per factor, and the moments between tiers. Unless `complete`, those go
+        only as far as the reversals need.
         """
         x, layout = len(self.removals), self.layout
         moments: Pairs = dict(zip([(x, x), (x, x + 1), (x + 1, x + 1)], outer, strict=True))
-        complete = complete or self.curve_removal is not None
-        reversals = []
+        reversals: list[Reversal] = []
         for a in reversed(range(x)):
             removal, later = self.removals[a], range(a + 1, x + 2)
-            explained = np.zeros(())
+            explained = []
             for c in later:
-                pulled = np.zeros(())
+                pulls = []
                 for b in later:
                     moment = layout.inherit(a, min(b, c), moments[min(b, c), max(b, c)])
-                    pulled = pulled + product(self.pairs[a, b], moment if b <= c else moment.mT)
-                explained = explained + product(pulled, self.pairs[a, c].mT)
+                    pulls.append(product(self.pairs[a, b], moment if b <= c else moment.mT))
+                pulled = reduce(add, pulls)
+                explained.append(product(pulled, self.pairs[a, c].mT))
                 if complete or a > 0:
-                    moments[a, c] = -product(removal.spread, pulled)
+                    moments[a, c] = product(-removal.spread, pulled)
             if complete or a > 0:
-                moments[a, a] = removal.moment(explained)
-            reversals.insert(0, removal.reverse(explained))
-        if not complete:
-            return reversals, moments, None
-        curves = layout.scatter(moments, self.grams.shape[-1])
-        if self.curve_removal is not None:
-            reversals.append(self.curve_removal.reverse(self.explained_by_curve(curves)))
-        return reversals, moments, curves
-
-    def explained_by_curve(self, curves: np.ndarray) -> np.ndarray:
-        """E M E' for the curves' own deviations, from the moments per curve."""
-        return product(product(self.curve_rows, curves), self.curve_rows.mT)
+                moments[a, a] = removal.moment(reduce(add, explained))
+            reversals.insert(0, removal.reverse(reduce(add, explained)))
+        return reversals, moments

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 
-from curvemix.numerics.batched import invert
-from curvemix.numerics.mixed.elimination import Layout, Pairs, Reversal, Sweep, Tier
+from curvemix.numerics.batched import add_diagonal, invert, stack_innermost
+from curvemix.numerics.mixed.elimination import Pairs, Reversal, Sweep
+from curvemix.numerics.mixed.parts import GeneralPart, Part, Reduction
 from curvemix.numerics.mixed.serial import SerialProducts
 from curvemix.numerics.mode_blocks import from_blocks, regroup, to_blocks
 
@@ -16,68 +18,9 @@ from curvemix.numerics.mode_blocks import from_blocks, regroup, to_blocks
 _NOISE_FLOOR = 1e-7
 
 
-@dataclass(frozen=True)
-class Part:
-    """Whole participants whose cross-products have one block form.
-
-    Complete curves have a block per mode, with columns (mode, response). Others have one block,
-    with a column per basis function and then the response.
-    """
-
-    rows: np.ndarray
-    """Its curves, among those of the fit."""
-    layout: Layout
-    members: list[np.ndarray]
-    """For each random tier, the fit's codes of this part's groups."""
-    grams: np.ndarray
-    """(curve, block, column, column)"""
-    curve_span: slice
-    serial: SerialProducts | None = None
-
-    @classmethod
-    def of(
-        cls,
-        rows: np.ndarray,
-        tiers: list[Tier],
-        grams: np.ndarray,
-        curve_span: slice,
-        serial: SerialProducts | None = None,
-    ) -> Part:
-        """Take some rows of the fit's random and fixed tiers, and add the response's tier."""
-        members, own = [], []
-        for tier in tiers:
-            codes, groups = np.unique(tier.groups[rows], return_inverse=True)
-            span = slice(0, 1) if grams.shape[1] > 1 else tier.span
-            members.append(codes)
-            own.append(Tier(groups, len(codes), tier.weights[rows], span))
-        width = grams.shape[-1]
-        own.append(replace(own[-1], weights=np.ones((len(rows), 1)), span=slice(width - 1, width)))
-        span = slice(0, 1) if grams.shape[1] > 1 else curve_span
-        return cls(rows, Layout(own), members[:-1], grams, span, serial)
-
-    @cached_property
-    def _gathered(self) -> Pairs:
-        return self.layout.gather(self.grams)
-
-    def sweep(self, roots: list[np.ndarray], grams: np.ndarray | None = None) -> Sweep:
-        """Integrate out the random tiers; a root beyond them is for the curves' own deviations."""
-        n_blocks = self.grams.shape[1]
-        roots = [_pad(root, n_blocks) if n_blocks > 1 else regroup(root, 1) for root in roots]
-        curve_root = roots.pop() if len(roots) > len(self.members) else None
-        gathered = self._gathered if curve_root is None and grams is None else None
-        grams = self.grams if grams is None else grams
-        return Sweep(self.layout, grams, roots, curve_root, self.curve_span, gathered)
-
-
-def _pad(blocks: np.ndarray, n_blocks: int) -> np.ndarray:
-    if len(blocks) == n_blocks:
-        return blocks
-    return np.concatenate([blocks, np.zeros((n_blocks - len(blocks), *blocks.shape[1:]))])
-
-
-def conform(blocks: np.ndarray, n_blocks: int) -> np.ndarray:
-    """Bring (..., block, m, m) results of a part to the block form of a tier's covariance."""
-    return blocks[..., :n_blocks, :, :] if blocks.shape[-3] > 1 else regroup(blocks, n_blocks)
+def _conform(blocks: np.ndarray, n_blocks: int) -> np.ndarray:
+    """Bring (group, block, m, m) results of a part to the block form of a tier's covariance."""
+    return blocks[:, :n_blocks] if blocks.shape[1] > 1 else regroup(blocks, n_blocks)
 
 
 @dataclass(frozen=True)
@@ -99,22 +42,56 @@ class Likelihood:
     @cached_property
     def total(self) -> float:
         """Sum of squared responses."""
-        return float(sum(part.grams[..., -1, -1].sum() for part in self.parts))
+        return sum(part.total for part in self.parts)
 
     @property
-    def n_terms(self) -> int:
-        return self.parts[0].layout.tiers[-2].weights.shape[1]
+    def serial(self) -> SerialProducts | None:
+        part = self.parts[0]
+        return part.serial if isinstance(part, GeneralPart) else None
+
+    def sweep(
+        self, roots: list[np.ndarray], memory: float | None = None
+    ) -> tuple[list[Reduction], list[Sweep]]:
+        """Integrate out all random curves. A root after the factors' is for the curves' own."""
+        n_factors = len(self.parts[0].tiers) - 1
+        curve_root = roots[-1] if len(roots) > n_factors else None
+        reductions = [part.reduce(curve_root, memory) for part in self.parts]
+        return reductions, [
+            Sweep(part.layout, reduction.pairs, [part.conform(root) for root in roots[:n_factors]])
+            for part, reduction in zip(self.parts, reductions, strict=True)
+        ]
 
     def normal_equations(self, sweeps: list[Sweep]) -> tuple[np.ndarray, np.ndarray, float]:
         """X'V^-1 X in blocks, X'V^-1 y as (p, K), and y'V^-1 y."""
-        n_blocks = min(part.grams.shape[1] for part in self.parts)
-        normal, rhs, total = np.zeros(()), np.zeros(()), 0.0
-        for sweep in sweeps:
-            xx, xy, yy = sweep.reduced()
-            normal = normal + regroup(xx[0], n_blocks)
-            rhs = rhs + from_blocks(xy[0, ..., 0], self.n_terms)
-            total += yy.sum()
-        return normal, rhs, total
+        n_blocks = min(part.n_blocks for part in self.parts)
+        n_terms = self.parts[0].tiers[-1].weights.shape[1]
+        xx, xy, yy = zip(*(sweep.reduced() for sweep in sweeps), strict=True)
+        return (
+            reduce(add, (regroup(each[0], n_blocks) for each in xx)),
+            reduce(add, (from_blocks(each[0, ..., 0], n_terms) for each in xy)),
+            float(sum(each.sum() for each in yy)),
+        )
+
+    @cached_property
+    def _hidden(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """`unidentified`; and its complement, unless it only marks single coefficients."""
+        hidden = regroup(self.unidentified, min(part.n_blocks for part in self.parts))
+        marks = np.einsum("fii->fi", hidden)
+        plain = np.abs(marks * (1 - marks)).max() < 1e-9
+        return hidden, None if plain else np.eye(hidden.shape[-1]) - hidden
+
+    def invert(self, normal: np.ndarray) -> tuple[np.ndarray, float]:
+        """Inverse and log-determinant of a normal matrix, over the estimated coefficients."""
+        hidden, seen = self._hidden
+        if self.rank == normal.shape[0] * normal.shape[1]:
+            return invert(normal)
+        if seen is None:
+            kept = np.einsum("fii->fi", hidden) < 0.5
+            mask = kept[:, :, None] & kept[:, None, :]
+            inverse, log_determinant = invert(add_diagonal(normal * mask, ~kept))
+            return inverse * mask, log_determinant
+        inverse, log_determinant = invert(seen @ normal @ seen + hidden)
+        return inverse - hidden, log_determinant
 
 
 class Evaluation:
@@ -124,28 +101,17 @@ class Evaluation:
         self, likelihood: Likelihood, roots: list[np.ndarray], memory: float | None = None
     ) -> None:
         self.likelihood, self.roots, self.memory = likelihood, roots, memory
-        self.sweeps, log_determinant = [], 0.0
-        for part in likelihood.parts:
-            grams = None
-            if part.serial is not None and memory is not None:
-                grams, noise_determinant = part.serial.at(memory)
-                log_determinant += noise_determinant
-            self.sweeps.append(part.sweep(roots, grams))
-            log_determinant += self.sweeps[-1].log_determinant
+        self.reductions, self.sweeps = likelihood.sweep(roots, memory)
+        log_determinant = sum(each.log_determinant for each in self.reductions)
+        log_determinant += sum(each.log_determinant for each in self.sweeps)
         normal, rhs, total = likelihood.normal_equations(self.sweeps)
-        hidden = regroup(likelihood.unidentified, len(normal))
-        if hidden.any():
-            seen = np.eye(hidden.shape[-1]) - hidden
-            inverse, fixed_determinant = invert(seen @ normal @ seen + hidden)
-            inverse = seen @ inverse @ seen
-        else:
-            inverse, fixed_determinant = invert(normal)
+        inverse, fixed_determinant = likelihood.invert(normal)
         self.inverse = inverse
         """(X'V^-1 X)^-1 in blocks."""
         self.coefficients = from_blocks(
             (inverse @ to_blocks(rhs, len(normal))[..., None])[..., 0], len(rhs)
         )
-        df = likelihood.n_points - likelihood.rank * likelihood.reml
+        self.df = df = likelihood.n_points - likelihood.rank * likelihood.reml
         raw = max(total - np.vdot(self.coefficients, rhs), 0.0)
         floor = _NOISE_FLOOR * likelihood.total + 1e-60
         rss = (raw**4 + floor**4) ** 0.25
@@ -161,40 +127,45 @@ class Evaluation:
 
     def reverse(
         self, spread: float, weight: float, complete: bool = True
-    ) -> list[tuple[list[Reversal], Pairs, np.ndarray | None]]:
-        """Each part's backward pass, from `spread` times the fixed effects' relative covariance
-        plus `weight` times the outer product of (-coefficients, 1)."""
+    ) -> list[tuple[list[Reversal], Pairs]]:
+        """Each part's backward pass: a reversal per tier, and the moments between tiers.
+
+        It starts from `spread` times the fixed effects' relative covariance, plus `weight` times
+        the outer product of (coefficients, -1).
+        """
         results = []
-        for sweep in self.sweeps:
-            n_blocks = sweep.grams.shape[1]
-            theta = to_blocks(self.coefficients, n_blocks)[None, ..., None]
-            second = spread * regroup(self.inverse, n_blocks) + weight * theta * theta.mT
-            outer = second, -weight * theta, np.full((1, n_blocks, 1, 1), weight)
-            results.append(sweep.reverse(outer, complete))
+        for part, reduction, sweep in zip(
+            self.likelihood.parts, self.reductions, self.sweeps, strict=True
+        ):
+            theta = to_blocks(self.coefficients, part.n_blocks)[None, ..., None]
+            second = spread * regroup(self.inverse, part.n_blocks) + weight * theta * theta.mT
+            outer = [second, -weight * theta, np.full((1, part.n_blocks, 1, 1), weight)]
+            if part.n_blocks > 1:
+                outer = [stack_innermost(each) for each in outer]
+            own_curves = len(self.roots) > len(sweep.removals)
+            reversals, moments = sweep.reverse(outer, complete or own_curves)
+            if own_curves:
+                reversals.append(reduction.reverse(moments))
+            results.append((reversals, moments))
         return results
 
     @cached_property
-    def _reversed(self) -> list[tuple[list[Reversal], Pairs, np.ndarray | None]]:
+    def _reversed(self) -> list[tuple[list[Reversal], Pairs]]:
         return self.reverse(self.likelihood.reml, self._weight, self.memory is not None)
 
     @cached_property
-    def gradients(self) -> list[np.ndarray]:
-        """Derivative of the criterion with respect to each tier's relative covariance."""
-        return [
-            np.sum([conform(part[0][a].gradient, len(root)) for part in self._reversed], axis=0)
-            for a, root in enumerate(self.roots)
-        ]
-
-    @cached_property
-    def precisions(self) -> list[np.ndarray]:
-        """Z'V^-1 Z of each group of each tier."""
-        return [
-            np.concatenate([conform(part[0][a].precision, len(root)) for part in self._reversed])
-            for a, root in enumerate(self.roots)
-        ]
+    def reversals(self) -> list[Reversal]:
+        """For each tier, over all parts, in the block form of its covariance."""
+        joined = []
+        for a, root in enumerate(self.roots):
+            pieces = [reversals[a] for reversals, _ in self._reversed]
+            precision = np.concatenate([_conform(each.precision, len(root)) for each in pieces])
+            scatter = np.concatenate([_conform(each.scatter, len(root)) for each in pieces])
+            joined.append(Reversal(precision, scatter, np.concatenate([p.counts for p in pieces])))
+        return joined
 
     def memory_gradient(self) -> float:
         """Derivative of the criterion with respect to the log time constant."""
-        serial, moments = self.likelihood.parts[0].serial, self._reversed[0][2]
-        assert serial is not None and moments is not None and self.memory is not None
-        return serial.slope(self.memory, moments)
+        serial, layout = self.likelihood.serial, self.likelihood.parts[0].layout
+        assert serial is not None and self.memory is not None
+        return serial.slope(self.memory, layout.scatter(self._reversed[0][1]))

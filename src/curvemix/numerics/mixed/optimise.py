@@ -17,7 +17,9 @@ from curvemix.errors import ConvergenceError
 from curvemix.numerics.mixed.covariance import Component, tier_roots
 from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
 
-_MAX_ROUNDS = 60
+import os
+NEAR,FEW,OBS=eval(os.environ.get('OP','0.3,3,30'))
+_MAX_ROUNDS = 100
 _STEPS_PER_ROUND = 30
 # When rounding stops the search, a predicted gain below this still counts as converged.
 _ROUNDING_TOLERANCE = 1e-4
@@ -52,7 +54,7 @@ class Point:
 class _Search:
     def __init__(self, likelihood: Likelihood, tick: Callable[[], object]) -> None:
         self.likelihood, self.tick, self.evaluations = likelihood, tick, 0
-        self.serial = likelihood.parts[0].serial
+        self.serial = likelihood.serial
         low, high = self.serial.bounds if self.serial else (0, 0)
         self.middle, self.half_width = (low + high) / 2, (high - low) / 2
 
@@ -73,23 +75,32 @@ class _Search:
             return None
 
     def gradient(self, point: Point) -> np.ndarray:
-        pieces = [c.gradient(point.fit.gradients[c.tier]) for c in point.components]
+        pieces = [c.gradient(point.fit.reversals[c.tier].gradient) for c in point.components]
         if point.angle is not None:
-            pieces.append([point.fit.memory_gradient() * self.half_width * np.cos(point.angle)])
+            rate = self.half_width * np.cos(point.angle)
+            pieces.append(np.array([point.fit.memory_gradient() * rate]))
         return np.concatenate(pieces)
 
-    def inverse_hessian(self, point: Point) -> np.ndarray:
-        fit, inverses = point.fit, []
+    def inverse_hessian(self, point: Point, observed: bool) -> np.ndarray:
+        fit, inverses, traces = point.fit, [], []
         for component in point.components:
-            tier = component.tier
-            hessian = component.curvature(fit.gradients[tier], fit.precisions[tier])
-            diagonal = np.diag(hessian)
-            ridge = 1e-8 * diagonal + 1e-20 * diagonal.max() + 1e-100
-            inverses.append(np.linalg.inv(hessian + np.diag(ridge)))
+            reversal = fit.reversals[component.tier]
+            hessian = component.curvature(reversal, observed)
+            diagonal = np.abs(np.diag(hessian))
+            unit = 1 / np.sqrt(diagonal + 1e-20 * diagonal.max() + 1e-100)
+            values, vectors = np.linalg.eigh(hessian * unit * unit[:, None])
+            root = unit[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-6))
+            inverses.append(root @ root.T)
+            traces.append(component.gradient(reversal.total_precision))
         if self.serial and point.angle is not None and fit.memory is not None:
             rate = self.half_width * np.cos(point.angle)
-            inverses.append([[1 / (self.serial.information(fit.memory) * rate**2 + 10)]])
-        return inverses[0] if len(inverses) == 1 else linalg.block_diag(*inverses)
+            inverses.append(np.array([[1 / (self.serial.information(fit.memory) * rate**2 + 10)]]))
+            traces.append(np.zeros(1))
+        inverse = inverses[0] if len(inverses) == 1 else linalg.block_diag(*inverses)
+        # Profiling out the noise variance takes trace trace' / df from the Hessian.
+        trace = np.concatenate(traces)
+        pulled = inverse @ trace
+        return inverse + np.outer(pulled, pulled) / max(fit.df - trace @ pulled, 0.05 * fit.df)
 
     def first_guess(self, templates: tuple[Component, ...]) -> Point:
         """Share the variance equally between components, then take two EM steps."""
@@ -111,11 +122,11 @@ class _Search:
                 point = min(points, key=lambda candidate: candidate.fit.criterion)
         return point
 
-    def descend(self, point: Point, tolerance: float) -> tuple[Point, float]:
+    def descend(self, point: Point, tolerance: float, observed: bool) -> tuple[Point, float]:
         """One round of BFGS. Also returns the gain that was predicted at its start."""
-        inverse, gradient = self.inverse_hessian(point), self.gradient(point)
+        inverse, gradient = self.inverse_hessian(point, observed), self.gradient(point)
         promised = gradient @ inverse @ gradient / 2
-        for _ in range(_STEPS_PER_ROUND):
+        for _ in range(_STEPS_PER_ROUND if promised < NEAR else FEW):
             step = -inverse @ gradient
             if -gradient @ step / 2 < tolerance / 10 or promised < tolerance:
                 break
@@ -132,8 +143,6 @@ class _Search:
                 break
             assert trial is not None
             point, previous, gradient = trial, gradient, self.gradient(trial)
-            if promised > _far(point) and -change < promised / 20:
-                break
             turn = gradient - previous
             bend = step @ turn
             if bend > 0:
@@ -146,8 +155,7 @@ class _Search:
         """A better point with more variance in some direction, if there is one."""
         fit = point.fit
         for position, component in enumerate(point.components):
-            tier = component.tier
-            extra, gain = component.escape(fit.gradients[tier], fit.precisions[tier])
+            extra, gain = component.escape(fit.reversals[component.tier])
             while gain > tolerance:
                 components = list(point.components)
                 components[position] = component.with_matrix(component.matrix + extra)
@@ -158,16 +166,11 @@ class _Search:
         return None
 
 
-def _far(point: Point) -> float:
-    """A predicted gain so large that the Fisher information will soon be out of date."""
-    return 2.0 * sum(component.n_parameters for component in point.components)
-
-
 def _em_step(point: Point) -> tuple[Component, ...]:
     fit, moments = point.fit, []
-    for root, gradient, precision in zip(fit.roots, fit.gradients, fit.precisions, strict=True):
-        covariance = root @ root.mT
-        moments.append(covariance - covariance @ gradient @ covariance / len(precision))
+    for root, reversal in zip(fit.roots, fit.reversals, strict=True):
+        covariance, mean = root @ root.mT, reversal.gradient / reversal.counts.sum()
+        moments.append(covariance - covariance @ mean @ covariance)
     return tuple(component.nearest(moments[component.tier]) for component in point.components)
 
 
@@ -176,17 +179,19 @@ def minimise(
     templates: tuple[Component, ...],
     start: tuple[tuple[Component, ...], float | None] | None = None,
     tick: Callable[[], object] = lambda: None,
+    tolerance: float | None = None,
 ) -> tuple[Point, OptimiserRecord]:
     """Find the best covariance of the form of `templates`, calling `tick` at each evaluation."""
     # An unstructured covariance is itself a result, so it is found to more digits.
-    tolerance = 1e-9 if templates[0].frequencies is None else 1e-6
+    tolerance = tolerance or (1e-9 if templates[0].frequencies is None else 1e-5)
     search = _Search(likelihood, tick)
     point = search.first_guess(templates) if start is None else search.visit(*start)
-    initial = point.fit.criterion
+    initial, promised = point.fit.criterion, np.inf
     for rounds in range(1, _MAX_ROUNDS + 1):
         anchored = tuple(component.anchored() for component in point.components)
         before = point.fit.criterion
-        point, promised = search.descend(Point(anchored, point.angle, point.fit), tolerance)
+        observed = promised < OBS
+        point, promised = search.descend(Point(anchored, point.angle, point.fit), tolerance, observed)
         # The criterion is a difference of sums of squares, and is blurred by their rounding.
         blur = 1e-14 * likelihood.total / point.fit.scale
         if before - point.fit.criterion > max(tolerance, blur):
@@ -195,7 +200,7 @@ def minimise(
         if better is not None:
             point = better
             continue
-        if promised > _ROUNDING_TOLERANCE + 1e3 * blur:
+        if promised > _ROUNDING_TOLERANCE + 10 * tolerance + 1e3 * blur:
             break
         reason = "predicted gain below tolerance" if promised < tolerance else "no step gains more"
         record = OptimiserRecord(
