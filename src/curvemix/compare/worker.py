@@ -3,6 +3,9 @@
 It is started as a script and imports nothing of curvemix, so that it starts quickly. Requests
 and replies are pickles on its standard input and output; whatever R prints goes to its
 standard error.
+
+numpy is imported only after R has started: it would load the system's C++ library, which can be
+too old for a conda R.
 """
 
 from __future__ import annotations
@@ -14,14 +17,14 @@ import signal
 import threading
 from typing import Any, BinaryIO
 
-import numpy as np
-
 # R's NA is the NaN whose low word is 1954.
-NA_BITS = np.uint64(0x7FF00000000007A2)
+NA_BITS = 0x7FF00000000007A2
 
 
 def to_r(value: Any, r: Any) -> Any:
     """Build the R value for a result of `values.prepare`; `r` is rpy2.rinterface."""
+    import numpy as np
+
     if value is None:
         return r.NULL
     if isinstance(value, dict):
@@ -47,6 +50,8 @@ def to_r(value: Any, r: Any) -> Any:
 
 def from_r(value: Any, r: Any) -> Any:
     """Copy a result of R's `plain` into Python."""
+    import numpy as np
+
     if value.typeof == r.RTYPES.NILSXP:
         return None
     attributes = set(value.list_attrs())
