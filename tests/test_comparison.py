@@ -77,7 +77,7 @@ def test_plot_shows_the_difference_and_keeps_labels_as_text():
     panels = [Panel(label, [0, 1], [1, 2 + k], [1, 2], x_label=label) for k in range(5)]
     figure = Comparison([GOOD], panels).plot()
     figure.canvas.draw()
-    assert len(figure.axes) == 10 and figure.axes[0].get_title() == label
+    assert len(figure.axes) == 10 and figure.axes[0].get_title("left") == label
     assert figure.axes[-1].lines[-1].get_ydata().tolist() == [0, 4]
     plt.close(figure)
 

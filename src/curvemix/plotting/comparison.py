@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from curvemix.errors import DataError
+from curvemix.plotting.curves import AS_TEXT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,12 +55,12 @@ def plot_comparison(panels: Sequence[Panel]) -> Figure:
         marker = "o" if len(panel.x) == 1 else ""
         curves.plot(panel.x, panel.python, color="#56B4E9", lw=3, marker=marker, label="Python")
         curves.plot(panel.x, panel.r, "--", color="#8C2D04", lw=1.3, marker=marker, label="R")
-        curves.set_title(panel.title, parse_math=False, usetex=False)
+        curves.set_title(fill(panel.title, 42), loc="left", fontsize="medium", **AS_TEXT)
         curves.tick_params(labelbottom=False)
         gap.axhline(0, color="0.75", lw=0.8)
         gap.plot(panel.x, panel.python - panel.r, color="0.15", lw=1.2, marker=marker)
         gap.yaxis.set_major_formatter("{x:.2g}")
-        gap.set_xlabel(panel.x_label, parse_math=False, usetex=False)
+        gap.set_xlabel(panel.x_label, **AS_TEXT)
         if column == 0:
             gap.set_ylabel("Python \N{MINUS SIGN} R")
         for axes in (curves, gap):
