@@ -6,6 +6,7 @@ the size is known before anything is built, and no row or level is dropped silen
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -74,11 +75,13 @@ class Coding:
     def margins(self) -> tuple[tuple[int, ...], ...]:
         """For each column, those that leak into it when a numeric covariate's origin moves."""
         scopes = [
-            frozenset(key for key, _ in parts)
+            frozenset(power for key, _ in parts for power in _powers(key))
             for parts in self.products
             for _ in range(prod(len(block.names) for _, block in parts))
         ]
-        numeric = {key for key, factor in self.factors.items() if not factor.levels}
+        numeric = {
+            power for key, f in self.factors.items() if not f.levels for power in _powers(key)
+        }
         found = {
             scope: tuple(
                 position
@@ -101,6 +104,14 @@ class Coding:
                 )
         values = {key: factor.values(columns, where) for key, factor in self.factors.items()}
         return _assemble(self.products, values, n, self.columns, where)
+
+
+def _powers(expression: Expression) -> list[tuple[str, int]]:
+    """``I(x ** 2)`` as the product of two copies of x, into which x leaks like any margin."""
+    power = re.fullmatch(r"I\(\s*\w+\s*\*\*\s*([2-9])\s*\)", expression.code or "")
+    if power and expression.variables:
+        return [(expression.variables[0], copy) for copy in range(int(power[1]))]
+    return [(expression.name if expression.code else expression.variables[0], 0)]
 
 
 def fit_coding(

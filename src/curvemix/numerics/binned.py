@@ -29,7 +29,7 @@ def _by_curve(blocks: Iterable[Block], edges: np.ndarray) -> Iterator[np.ndarray
 
 def binned_moments(blocks: Iterable[Block], edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the mean square in each bin."""
-    count, total, squares = sum(sums.sum(axis=1) for sums in _by_curve(blocks, edges))
+    count, total, squares = np.sum([sums.sum(axis=1) for sums in _by_curve(blocks, edges)], 0)
     return total / count, squares / count
 
 

@@ -7,7 +7,7 @@ own standard error. Pointwise intervals stretch towards it where the two curves 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,10 +17,16 @@ from curvemix.numerics.bases import Subspace
 from curvemix.numerics.maximum import Multiplicity, multiplicity
 from curvemix.numerics.uncertainty import Errors
 
+_QUANTILE_NODES = 2048
+
 
 def t_quantile(df: np.ndarray | float, two_sided: float) -> np.ndarray:
     """The critical value of a t statistic for a two-sided p-value."""
-    return -special.stdtrit(df, two_sided / 2)
+    if np.size(df) <= 8 * _QUANTILE_NODES:
+        return -special.stdtrit(df, two_sided / 2)
+    # Its logarithm is nearly linear in 1 / df, and a table is far faster.
+    nodes = np.linspace(1 / np.max(df), 1 / np.min(df), _QUANTILE_NODES)
+    return np.exp(np.interp(1 / df, nodes, np.log(t_quantile(1 / nodes, two_sided))))
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,8 @@ class Estimate:
     errors: list[Errors]
     times: np.ndarray
     """Where simultaneous statements are calibrated and tests are made."""
+    known: tuple[np.ndarray, np.ndarray] | None = None
+    """Times, and the curve's exact value at those when the data have no variance (else NaN)."""
 
     def _values(self, rows: np.ndarray, t: np.ndarray) -> Values:
         smoothed, light = (
@@ -91,7 +99,12 @@ class Estimate:
         return self._on_times if np.array_equal(t, self.times) else self._at(t)
 
     def _at(self, t: np.ndarray) -> Values:
-        return self._values(self.modes.evaluate(t), t)
+        values = self._values(self.modes.evaluate(t), t)
+        if self.known is None:
+            return values
+        # Where the data do not vary, the little that smoothing leaks in would look significant.
+        exact = np.interp(t, *self.known, left=np.nan, right=np.nan)
+        return replace(values, light=np.where(np.isnan(exact), values.light, exact))
 
     @cached_property
     def _on_times(self) -> Values:

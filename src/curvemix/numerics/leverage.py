@@ -46,7 +46,16 @@ class Leverage:
     @property
     def saturated(self) -> np.ndarray:
         """Mask of the units that determine some coefficient alone."""
-        return (self._correction[1] >= 1 - 1e-8).any(axis=1)
+        return self._correction[1].max(axis=1) >= 1 - 1e-8
+
+    def rests_on_one_unit(self, contrasts: np.ndarray) -> np.ndarray:
+        """Mask of the (n, p) contrasts that cannot be estimated without the saturated units."""
+        if not self.saturated.any():
+            return np.zeros(len(contrasts), dtype=bool)
+        others = self.roots[~self.saturated].reshape(-1, self.roots.shape[-1])
+        values, vectors = np.linalg.eigh(others.T @ others)
+        unseen = contrasts @ vectors[:, values < 1e-10 * values[-1]]
+        return (unseen**2).sum(axis=1) > 1e-10 * (contrasts**2).sum(axis=1)
 
     def correct(self, scores: np.ndarray) -> np.ndarray:
         """Enlarge (unit, p, K) scores so that their squares are unbiased (HC2, CR2)."""

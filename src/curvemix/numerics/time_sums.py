@@ -40,7 +40,8 @@ def sum_by_time(blocks: Iterable[Block], x: np.ndarray, shift: float) -> TimeSum
     n, p = x.shape
     shared = np.zeros((p, p))
     n_complete = 0
-    counts = xx = xy = yy = np.zeros(())
+    zero: np.ndarray = np.zeros(())
+    counts = xx = xy = yy = zero
     scattered = []
     for rows, times, (values,) in blocks:
         y = values - shift

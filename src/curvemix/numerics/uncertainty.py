@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from curvemix.numerics.leverage import Leverage
-from curvemix.numerics.mode_blocks import combine_rows, contract, multiply, regroup
+from curvemix.numerics.mode_blocks import combine_rows, contract, multiply
 
 # Below this share, the residuals say too little about a contrast's own variance to scale up.
 _LEAST_CAPTURED = 0.05
+# Relative error of the coefficients. It keeps rounding in noiseless data from being significant.
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -71,16 +73,27 @@ class Uncertainty:
             return contract(smoother.gain, contrast, self.covariance)
         return influence.T @ influence
 
-    def joint(self, smoother: Smoother) -> np.ndarray:
-        """(p K, p K) covariance of all the coefficients, bias included."""
-        gain, total = smoother.gain, regroup(smoother.bias @ smoother.bias.mT, 1)[0]
-        if smoother.draws is not None:
-            influence = smoother.draws.reshape(-1, len(total))
-        elif self.scores is not None:
-            influence = multiply(gain, self.scores).reshape(-1, len(total))
-        else:
-            return total + regroup(gain @ self.covariance @ gain.mT, 1)[0]
-        return total + influence.T @ influence
+    def pointwise(self, smoother: Smoother, rows: np.ndarray) -> np.ndarray:
+        """(time, p, p) covariance of the curves at (time, K) basis `rows`, bias included."""
+        gain, blocks = smoother.gain, smoother.bias @ smoother.bias.mT
+        influence = smoother.draws
+        if influence is None and self.scores is not None:
+            influence = multiply(gain, self.scores)
+        if influence is None:
+            blocks = blocks + gain @ self.covariance @ gain.mT
+        p, size = smoother.coefficients.shape
+        covariance = np.zeros((len(rows), p, p))
+        if len(blocks) > 1:
+            covariance += np.tensordot(rows**2, blocks, 1)
+        if len(blocks) > 1 and influence is None:
+            return covariance
+        # One curve at a time, since the joint covariance of many terms would not fit in memory.
+        for a in range(p):
+            part = blocks[0, a * size : (a + 1) * size] if len(blocks) == 1 else 0.0
+            if influence is not None:
+                part = part + influence[:, a].T @ influence.reshape(len(influence), -1)
+            covariance[:, a] += np.einsum("tbk,tk->tb", (rows @ part).reshape(-1, p, size), rows)
+        return covariance
 
     def of(self, smoothers: list[Smoother], contrast: np.ndarray) -> list[Errors]:
         """The errors of one combination of the p curves, under each smoother."""
@@ -99,10 +112,12 @@ class Uncertainty:
                 if self.scores is not None:
                     expected = sum(np.median(share) * size for share, _, size in others)
                     pieces = [(column, variance / expected) for column in columns]
+        coefficients = smoothers[0].coefficients
+        rounding = _ROUNDING * np.abs(coefficients).max() * np.linalg.norm(contrast)
         return [
             Errors(
                 np.sum([w * self.sampling(smoother, c) for c, w in pieces], axis=0),
-                contract(smoother.bias, contrast),
+                contract(smoother.bias, contrast) + rounding**2 * np.eye(coefficients.shape[1]),
                 *(centres, inflation, df),
             )
             for smoother in smoothers

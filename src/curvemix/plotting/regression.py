@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plot_coefficients(table: pd.DataFrame, time: str, response: str, level: float) -> Figure:
-    """One panel per term of a coefficient table."""
+def plot_coefficients(
+    table: pd.DataFrame,
+    significant: Mapping[str, Sequence[tuple[float, float]]],
+    time: str,
+    response: str,
+    level: float,
+) -> Figure:
+    """One panel per term of a coefficient table, with a bar for each significant stretch."""
     curves = {str(term): rows for term, rows in table.groupby("term", sort=False)}
     figure, axes = panels(list(curves), time, response)
     colour = PALETTE[0]
@@ -35,11 +41,23 @@ def plot_coefficients(table: pd.DataFrame, time: str, response: str, level: floa
         # An intercept far from zero would be flattened by a zero line, and is never in doubt.
         if term != "Intercept" or low.min() < 0 < high.max():
             ax.axhline(0, color="0.4", lw=0.7, zorder=0)
-        bar = np.where(((low > 0) | (high < 0)) & (term != "Intercept"), 0.015, np.nan)
-        handles["Band excludes zero"] = ax.plot(
-            t, bar, color=PALETTE[1], lw=3.5, transform=ax.get_xaxis_transform()
+        bars = np.ravel([(start, stop, np.nan) for start, stop in significant[term]])
+        handles["Significant"] = ax.plot(
+            bars,
+            np.full(len(bars), 0.015),
+            color=PALETTE[1],
+            lw=3.5,
+            # A stretch of a single time has no length, and shows by its marker.
+            marker="s",
+            ms=2.5,
+            mew=0,
+            transform=ax.get_xaxis_transform(),
         )[0]
         ax.margins(x=0, y=0.08)
+        # Where data run out the band explodes: let it leave the panel, not flatten the curve.
+        if high.max() - low.min() > 10 * (rows["upper"].max() - rows["lower"].min()):
+            reach = 8 * rows["se"]
+            ax.set_ylim((rows["estimate"] - reach).min(), (rows["estimate"] + reach).max())
     add_legend(figure, handles)
     return figure
 
@@ -59,7 +77,7 @@ def plot_fitted(
     for position, ax in enumerate(axes):
         mine = curve == position
         dot = 4.5 if mine.sum() < 30 else 2.5 if mine.sum() < 300 else 1.2
-        handles = {
+        handles: dict[str, Any] = {
             "Observed": ax.plot(t[mine], values[mine], "o", color="0.35", ms=dot, mew=0)[0],
             "Fitted": ax.plot(grid, fitted[position], color=PALETTE[0], lw=1.6)[0],
         }

@@ -11,7 +11,7 @@ import pandas as pd
 
 
 def _number(value: float) -> str:
-    return f"{value:.4g}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
 
 
 @dataclass(frozen=True, eq=False)

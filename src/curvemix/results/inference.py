@@ -30,7 +30,13 @@ class CurveTest:
     @property
     def where(self) -> str:
         """The intervals in words."""
-        shown = [f"{a:.4g}" if a == b else f"{a:.4g} to {b:.4g}" for a, b in self.intervals[:4]]
+        ends = np.unique(self.intervals[:4])
+        # Enough digits to tell the ends apart, however far the times are from zero.
+        digits = 4
+        if len(ends) > 1:
+            digits = max(digits, 2 + int(np.log10(np.abs(ends).max() / np.diff(ends).min())))
+        text = {t: np.format_float_positional(t, digits, fractional=False, trim="-") for t in ends}
+        shown = [text[a] if a == b else f"{text[a]} to {text[b]}" for a, b in self.intervals[:4]]
         more = f" and {len(self.intervals) - 4} more" if len(self.intervals) > 4 else ""
         return ", ".join(shown) + more or "nowhere"
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from curvemix.design import Design
-from curvemix.errors import ModelError
+from curvemix.errors import FitWarning, ModelError, warn
 from curvemix.models.bases import BasisChoice, PrincipalComponents
 from curvemix.models.regression.least_squares import fit_least_squares
 from curvemix.models.regression.mixed import fit_mixed
@@ -33,6 +33,8 @@ def fit_regression(
     if isinstance(basis, PrincipalComponents):
         chosen = _principal_basis(set_up(replace(design, random=()), basis, "reml"), basis)
     problem = set_up(design, chosen, smoothing)
+    if problem.extrapolated:
+        warn(problem.extrapolation_note(), FitWarning)
     if random is None:
         return fit_least_squares(problem, errors, units)
     return fit_mixed(problem, random, errors, units)
@@ -49,17 +51,20 @@ def _principal_basis(problem: Problem, choice: PrincipalComponents) -> Subspace:
     mean = curves.mean(axis=0)
     variances, components = np.linalg.eigh((curves - mean).T @ (curves - mean))
     variances, components = variances[::-1], components[:, ::-1]
-    available = np.count_nonzero(variances > 1e-12 * variances[0])
+    available = np.count_nonzero(variances > 1e-12 * variances[0] + 1e-24 * (curves**2).sum())
     count = choice.k or 1 + np.count_nonzero(
         np.cumsum(variances[: max(available - 1, 0)]) < choice.pve * variances.sum()
     )
     if count > available:
         raise ModelError(
-            f"These curves have {available} principal components, not {count}. Use a smaller k."
+            f"These curves have {available} principal components, not {count}. Use a smaller k, "
+            "or another basis."
         )
     constant = problem.spectrum.modes.constant[:size]
     mean[0] = 0
-    spanning = np.column_stack([constant, components[:, :count], mean / np.linalg.norm(mean)])
+    spanning = np.column_stack(
+        [constant, components[:, :count], mean / (np.linalg.norm(mean) or 1)]
+    )
     orthonormal, triangle = np.linalg.qr(spanning)
     orthonormal = orthonormal[:, np.abs(np.diag(triangle)) > 1e-8]
     matrix = problem.spectrum.modes.matrix[:, :size] @ orthonormal

@@ -2,49 +2,57 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from curvemix.data import Curves
 from curvemix.models.regression.record import RegressionModel
+from curvemix.numerics.estimate import Values
+from curvemix.numerics.time_sums import outer_rows
+from curvemix.numerics.uncertainty import Smoother
 
 # Standard errors are exact at up to this many distinct times, and interpolated beyond.
 _MOST_TIMES = 2000
 _CHUNK_CELLS = 2**22
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """Flat arrays, aligned with the points of the curves asked for."""
+def predict(model: RegressionModel, new: Curves, random_effects: bool) -> Values:
+    """Predict at every point of `new`; the arrays are flat, and aligned with its points."""
+    x = model.problem.design.encode(new) @ model.problem.columns.transform
+    random = _random_design(model, new) if random_effects else ([], [])
+    smoothed = _predict(model, model.smoothers[0], x, new, *random)
+    if len(model.smoothers) == 1 or any(z.any() for z in random[1]):
+        return Values(*smoothed, *smoothed)
+    return Values(*smoothed, *_predict(model, model.smoothers[-1], x, new, [], []))
 
-    estimate: np.ndarray
-    se: np.ndarray
-    df: np.ndarray
 
-
-def predict(model: RegressionModel, new: Curves, random_effects: bool) -> Prediction:
-    """Predict at every point of `new`."""
-    problem = model.problem
-    x = problem.design.encode(new) @ problem.columns.transform
+def _predict(
+    model: RegressionModel,
+    smoother: Smoother,
+    x: np.ndarray,
+    new: Curves,
+    codes: list[np.ndarray],
+    terms: list[np.ndarray],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Estimates, standard errors and degrees of freedom under one smoother."""
+    modes = model.problem.spectrum.modes
     curve, t = new.points()
-    nodes = np.unique(t)
+    nodes = np.unique(t) if new.grid is None else new.grid
     if len(nodes) > _MOST_TIMES:
         nodes = np.linspace(nodes[0], nodes[-1], _MOST_TIMES)
     place = np.interp(t, nodes, np.arange(len(nodes)))
     left = np.minimum(place.astype(np.intp), max(len(nodes) - 2, 0))
     right = np.minimum(left + 1, len(nodes) - 1)
+    nearest = np.rint(place).astype(np.intp)
 
-    estimate = problem.spectrum.modes.at_points(x @ model.coefficients, curve, t)
-    codes, terms = _random_design(model, new) if random_effects else ([], [])
+    estimate = modes.at_points(x @ smoother.coefficients, curve, t)
     if codes:
         assert model.mixed is not None
         own = model.mixed.predicted(codes, terms)
         estimate += model.mixed.structure.modes.at_points(own, curve, t)
 
-    population = _Population(model, nodes)
+    population = _Population(model, smoother, nodes)
     se, df = np.empty(len(t)), np.empty(len(t))
-    step = max(1, _CHUNK_CELLS // max(len(nodes), problem.spectrum.modes.size**2))
+    step = max(1, _CHUNK_CELLS // max(len(nodes), modes.size**2, x.shape[1] ** 2))
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         variance, noisiness = population.errors(x[rows])
@@ -54,40 +62,40 @@ def predict(model: RegressionModel, new: Curves, random_effects: bool) -> Predic
         mine = slice(*np.searchsorted(curve, [start, start + step]))
         before, after = (variance[curve[mine] - start, side[mine]] for side in (left, right))
         se[mine] = np.sqrt(before + (place[mine] - left[mine]) * (after - before))
-        df[mine] = 1 / noisiness[curve[mine] - start, left[mine]]
-    return Prediction(estimate, se, df)
+        df[mine] = 1 / noisiness[curve[mine] - start, nearest[mine]]
+    return estimate, se, df
 
 
 class _Population:
     """The errors of the population's curve for any design row, at fixed times."""
 
-    def __init__(self, model: RegressionModel, t: np.ndarray) -> None:
-        uncertainty, rows = model.uncertainty, model.problem.spectrum.modes.evaluate(t)
-        p, size = model.coefficients.shape
-        smoother = model.smoothers[0]
-        joint = uncertainty.joint(smoother)
-        self.covariance = np.stack(
-            [
-                np.einsum("tbk,tk->tb", (rows @ a).reshape(-1, p, size), rows)
-                for a in np.split(joint, p)
-            ],
-            axis=1,
-        )
+    def __init__(self, model: RegressionModel, smoother: Smoother, t: np.ndarray) -> None:
+        self.uncertainty, self.smoother, self.t = model.uncertainty, smoother, t
+        self.rows = model.problem.spectrum.modes.evaluate(t)
+        self.covariance = self.uncertainty.pointwise(smoother, self.rows)
         # Small-sample corrections are exact for each column, and blended for a row.
-        columns = [
-            uncertainty.of([smoother], column)[0].standard_errors(rows, t) for column in np.eye(p)
-        ]
+        columns = [self._exact(column) for column in np.eye(len(smoother.coefficients))]
         self.plain = np.einsum("taa->at", self.covariance)
-        self.corrected = np.array([se**2 for se, _ in columns])
-        self.noisiness = np.array([se**2 / df for se, df in columns])
+        self.corrected = np.array([variance for variance, _ in columns])
+        self.noisiness = np.array([variance * noisiness for variance, noisiness in columns])
+
+    def _exact(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        se, df = self.uncertainty.of([self.smoother], row)[0].standard_errors(self.rows, self.t)
+        return se**2, 1 / df
 
     def errors(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(row, time) variance, and the reciprocal of its degrees of freedom."""
-        products = (x[:, :, None] * x[:, None, :]).reshape(len(x), -1)
-        variance = np.maximum(products @ self.covariance.reshape(len(self.covariance), -1).T, 0)
+        variance = outer_rows(x) @ self.covariance.reshape(len(self.covariance), -1).T
         corrected = x**2 @ self.corrected + 1e-300
-        inflation = corrected / (x**2 @ self.plain + 1e-300)
-        return variance * inflation, np.maximum(x**2 @ self.noisiness / corrected, 1e-7)
+        variance = np.maximum(variance * (corrected / (x**2 @ self.plain + 1e-300)), 1e-300)
+        noisiness = np.maximum(x**2 @ self.noisiness / corrected, 1e-7)
+        if self.uncertainty.leverage is not None:
+            # A level with one member has no spread of its own for a blend to scale up.
+            lone = self.uncertainty.leverage.rests_on_one_unit(x)
+            for row in np.unique(x[lone], axis=0):
+                same = (x == row).all(axis=1)
+                variance[same], noisiness[same] = self._exact(row)
+        return variance, noisiness
 
 
 def _random_design(

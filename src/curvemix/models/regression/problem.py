@@ -13,6 +13,7 @@ from curvemix.models.bases import BasisChoice, PrincipalComponents
 from curvemix.models.standardise import Columns, standardise
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.coverage import blind_spots, common_values
 from curvemix.numerics.mode_blocks import from_blocks, leading_modes, null_projector, regroup
 from curvemix.numerics.penalised import LeastSquares
 from curvemix.numerics.residuals import residual_blocks
@@ -46,6 +47,10 @@ class Problem:
     equations: LeastSquares
     smoothing: np.ndarray
     """(column,) values that the user fixed; NaN where REML is to choose."""
+    common: np.ndarray
+    """The value that all curves share at each of the `times`; NaN where they differ."""
+    extrapolated: dict[str, tuple[float, float]]
+    """The coefficients that some times cannot estimate, with the first and last such time."""
 
     @property
     def complete(self) -> np.ndarray:
@@ -60,6 +65,19 @@ class Problem:
         """Coefficients for the response itself."""
         level = np.outer(self.shift * self.columns.unity, self.spectrum.modes.constant)
         return coefficients + level
+
+    def known_values(self, contrast: np.ndarray) -> np.ndarray:
+        """A contrast of the user's columns at the `times` when all curves agree; NaN at others."""
+        return self.common * (contrast @ self.columns.transform @ self.columns.unity)
+
+    def extrapolation_note(self) -> str:
+        """Name the coefficients that are extrapolated, if there are any."""
+        places = (f"{name} ({a:.4g} to {b:.4g})" for name, (a, b) in self.extrapolated.items())
+        note = (
+            f"The curves observed at some times cannot estimate {first_few(places)}. There the "
+            "estimate is only continued from other times; subset(time=...) leaves those times out."
+        )
+        return note if self.extrapolated else ""
 
     def log_scaling(self) -> float:
         """log|T|, where T takes the estimated coefficients to the user's columns and basis."""
@@ -96,13 +114,29 @@ def set_up(design: Design, choice: BasisChoice | Basis, smoothing: Smoothing) ->
             f"{design.responses[0]!r} is observed at only {len(sums.times)} distinct times, and a "
             "curve needs at least 3. Use an ordinary regression at each time."
         )
+    if sums.yy.sum() <= sums.counts.sum() * (1e-14 * shift) ** 2:
+        raise ModelError(
+            f"{design.responses[0]!r} is {shift:g} at every point, so there is nothing to "
+            "explain. Check that the formula names the right response."
+        )
     basis = choice
     if isinstance(basis, BasisChoice):
         basis = basis.on(sums.times, _default_size(sums, design, basis, fixed))
     spectrum = diagonalise(basis, sums.times)
     equations = _equations(sums, spectrum, design, columns.x)
     _check_estimable(equations, fixed, design, basis)
-    return Problem(design, columns, shift, sums.times, spectrum, equations, fixed)
+    common = np.full(len(sums.times), np.nan)
+    if columns.unity.any() and not design.constant.any():
+        common = shift + common_values(sums, columns.unity, len(design.rows))
+    blind = blind_spots(sums, columns.transform, ~design.constant)
+    extrapolated = {
+        name: (float(sums.times[lost][0]), float(sums.times[lost][-1]))
+        for name, lost in zip(design.columns, blind, strict=True)
+        if lost.any()
+    }
+    return Problem(
+        design, columns, shift, sums.times, spectrum, equations, fixed, common, extrapolated
+    )
 
 
 def _default_size(sums: TimeSums, design: Design, choice: BasisChoice, fixed: np.ndarray) -> int:
@@ -188,7 +222,7 @@ def _fixed_smoothing(design: Design, smoothing: Smoothing) -> np.ndarray:
             fixed[positions] = value
         except (TypeError, ValueError):
             fixed[positions] = np.nan
-        if not ((fixed[positions] >= 0) & (fixed[positions] < np.inf)).all():
+        if value is True or not ((fixed[positions] >= 0) & (fixed[positions] < np.inf)).all():
             raise OptionError(
                 f"smoothing={smoothing!r} is not valid. Give 'reml', one finite number of at least "
                 f"0, a dict by term, or one number for each of {first_few(names, 12)}."

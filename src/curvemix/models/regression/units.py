@@ -62,7 +62,7 @@ def find_leverage(problem: Problem, units: Units, roots: np.ndarray, edf: np.nda
         raise ModelError(
             f"The model leaves no variation between the {units.count} independent units "
             f"({units.name}) from which to estimate its errors. Use fewer terms that differ "
-            "between them, or add more of them.",
+            "between them (and none that names them), or add more of them.",
             code="too_few_units",
         )
     if alone.any():
