@@ -1,0 +1,61 @@
+"""The plots show the numbers that the tables give."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from fosr_cases import study
+from numpy.testing import assert_allclose
+
+import curvemix as cm
+from curvemix.results.inference import CurveTest
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("level", [0.95, 0.8])
+def test_bars_are_the_tests_intervals(level):
+    fit = study().fit("y ~ g + x + z")
+    for ax, term in zip(fit.plot(level=level).axes, fit.terms, strict=True):
+        curve, bars = ax.lines[0], ax.lines[-1].get_xdata().reshape(-1, 3)
+        assert ax.get_title("left") == term
+        assert_allclose(curve.get_ydata(), fit.contrast(term, curve.get_xdata()).estimate)
+        assert [tuple(bar[:2]) for bar in bars] == fit.test(term, 1 - level).intervals
+
+
+def test_holes_are_drawn_and_exploding_bands_leave_the_panel():
+    s = study()
+    ax = s.without(abs(s.t - 0.5) < 0.3).fit().plot(terms="x").axes[0]
+    assert np.diff(ax.lines[0].get_xdata()).max() < 0.04
+    with pytest.warns(cm.FitWarning):
+        fit = s.without(np.outer(s.table.g == "b", s.t > 0.5)).fit()
+    height = np.ptp(fit.plot(terms="g").axes[0].get_ylim())
+    assert height < fit.contrast("g[T.b]").band_upper.max() / 10
+
+
+def test_other_views():
+    s = study()
+    fit = s.fit()
+    observed, fitted = fit.plot("fitted", curves=[2, 4]).axes[1].lines
+    assert_allclose(observed.get_ydata(), s.y[4])
+    assert fitted.get_ydata()[0] == pytest.approx(fit.fitted().values("y")[4, 0])
+    assert_allclose(fit.plot("r_squared").axes[0].lines[0].get_ydata(), fit.r_squared().r_squared)
+    mesh = fit.plot("residual_covariance").axes[0].collections[0]
+    assert_allclose(mesh.get_array(), fit.residual_covariance())
+
+
+def test_labels_stay_text():
+    s = study()
+    figure = s.but(g=s.table.g.replace("b", r"z$\oops$")).fit().plot(terms="g")
+    figure.canvas.draw()
+    assert figure.axes[0].get_title("left") == r"g[T.z$\oops$]"
+
+
+def test_stretches_far_from_zero_are_told_apart():
+    test = CurveTest("g", 0.01, [(1_700_000_002.0, 1_700_000_009.0)], 0.05, 4.0)
+    assert test.where == "1700000002 to 1700000009"
