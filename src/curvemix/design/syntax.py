@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 
 from curvemix.errors import FormulaError, unknown_name
 
@@ -75,6 +76,11 @@ def parse(formula: str, variables: Collection[str], covariates: Collection[str])
         )
     if formula in variables:
         return Formula((formula,), ((),), (), ())
+    return _read(formula, tuple(variables), tuple(covariates))
+
+
+@lru_cache(maxsize=128)
+def _read(formula: str, variables: tuple[str, ...], covariates: tuple[str, ...]) -> Formula:
     return _Reader(formula, variables, covariates).read()
 
 

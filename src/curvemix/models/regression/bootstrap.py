@@ -43,7 +43,7 @@ class _Refitter:
             fit = Evaluation(likelihood, tier_roots(mixed.components), mixed.memory)
         smoothing = model.problem.smoothing if self.refit else model.smoothing
         q = mixed.structure.modes.size
-        smooth, equations, _ = smooth_stage(model.problem, fit, mixed.pilot, q, smoothing)
+        smooth, equations = smooth_stage(model.problem, fit, mixed.pilot, q, smoothing)
         coefficients = np.array([smooth.coefficients, fit_lightly(equations, smooth).coefficients])
         covariances = [fit.scale * regroup(r @ r.mT, 1)[0] for r in fit.roots] if self.refit else []
         return Refit(model.problem.unshifted(coefficients), covariances, float(fit.scale))

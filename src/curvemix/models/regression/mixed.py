@@ -1,8 +1,9 @@
 """Regression under an estimated covariance, in two stages.
 
 The first is unpenalised generalised least squares, with the covariance found by REML. The second
-smooths those curves in the plain L2 metric, because a penalty in the GLS metric would shrink the
-low frequencies, where correlated errors are largest and the signal lives.
+smooths those curves. A penalty in the GLS metric would shrink the low frequencies, where correlated
+errors are largest and the signal lives; one in the plain L2 metric flattens detail that is in fact
+measured precisely. The mean of the two metrics does neither.
 """
 
 from __future__ import annotations
@@ -127,7 +128,7 @@ def fit_mixed(
     mixed = MixedFit(
         structure, likelihood, pilot, point.components, point.angle, fit.memory, record
     )
-    smooth, equations, scale = smooth_stage(problem, fit, pilot, q, problem.smoothing)
+    smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing)
     fits = [smooth, fit_lightly(equations, smooth)]
     leverage = find_leverage(problem, units, _unit_roots(problem, mixed, units), fits[-1].edf)
     # Scores are taken after the first stage's inverse, where they are errors in its coefficients.
@@ -140,7 +141,7 @@ def fit_mixed(
         Smoother(
             problem.unshifted(each.coefficients),
             each.inverse @ equations.normal,
-            scale**0.5 * each.bias(smooth.smoothing),
+            fit.scale**0.5 * each.bias(smooth.smoothing),
         )
         for each in fits
     ]
@@ -214,11 +215,11 @@ def _average_covariances(roots: list[np.ndarray], q: int) -> list[np.ndarray]:
 
 def smooth_stage(
     problem: Problem, fit: Evaluation, pilot: np.ndarray, q: int, smoothing: np.ndarray
-) -> tuple[Smooth, LeastSquares, float]:
-    """Smooth the GLS curves. Also returns the equations, and their noise variance.
+) -> tuple[Smooth, LeastSquares]:
+    """Smooth the GLS curves, and also return the equations that were solved.
 
-    The metric is the information that there would be if every source kept its variance but lost
-    its correlation over time. Without random effects it is that of `fosr`.
+    Their metric is the mean of the GLS information and the information that there would be if
+    every source kept its variance but lost its correlation over time, as `fosr` assumes.
     """
     likelihood = fit.likelihood
     averages = _average_covariances(fit.roots, q)
@@ -229,14 +230,14 @@ def smooth_stage(
         np.repeat(matrix_roots(average / (pointwise * n_points)).T[None], q, axis=0)
         for average in averages[:n_factors]
     ]
-    metric = likelihood.normal_equations(likelihood.sweep(roots)[1])[0]
+    white = likelihood.normal_equations(likelihood.sweep(roots)[1])[0] / pointwise
+    metric = (white + likelihood.normal_equations(fit.sweeps)[0]) / 2
     estimate = pilot + fit.coefficients
     rhs = multiply(metric, estimate)
     equations = replace(
         problem.equations, gaps=None, normal=metric, rhs=rhs, total=np.vdot(estimate, rhs)
     )
-    scale = pointwise * fit.scale
-    return fit_penalised(equations, smoothing, scale), equations, scale
+    return fit_penalised(equations, smoothing, fit.scale), equations
 
 
 def _unit_roots(problem: Problem, mixed: MixedFit, units: Units) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Minimise the mixed-model criterion, and verify that the minimum is one.
 
-Each round turns the parametrisation to the covariance's eigenvectors, takes the Fisher
-information as a first Hessian, and refines it by BFGS. A fit has converged when a fresh round
+Each round turns the parametrisation to the covariance's eigenvectors, takes the information
+within groups as a first Hessian, and refines it by BFGS. A fit has converged when a fresh round
 predicts no gain, either from a step or from opening a direction of zero variance.
 """
 
@@ -17,10 +17,10 @@ from curvemix.errors import ConvergenceError
 from curvemix.numerics.mixed.covariance import Component, tier_roots
 from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
 
-import os
-NEAR,FEW,OBS=eval(os.environ.get('OP','0.3,3,30'))
 _MAX_ROUNDS = 100
-_STEPS_PER_ROUND = 30
+# Predicted gains above which a round is kept short, and the expected information is used.
+_NEAR, _FAR = 0.3, 30.0
+_SHORT_ROUND, _LONG_ROUND = 3, 30
 # When rounding stops the search, a predicted gain below this still counts as converged.
 _ROUNDING_TOLERANCE = 1e-4
 
@@ -126,7 +126,7 @@ class _Search:
         """One round of BFGS. Also returns the gain that was predicted at its start."""
         inverse, gradient = self.inverse_hessian(point, observed), self.gradient(point)
         promised = gradient @ inverse @ gradient / 2
-        for _ in range(_STEPS_PER_ROUND if promised < NEAR else FEW):
+        for _ in range(_LONG_ROUND if promised < _NEAR else _SHORT_ROUND):
             step = -inverse @ gradient
             if -gradient @ step / 2 < tolerance / 10 or promised < tolerance:
                 break
@@ -186,11 +186,11 @@ def minimise(
     tolerance = tolerance or (1e-9 if templates[0].frequencies is None else 1e-5)
     search = _Search(likelihood, tick)
     point = search.first_guess(templates) if start is None else search.visit(*start)
-    initial, promised = point.fit.criterion, np.inf
+    initial, promised = point.fit.criterion, np.inf if start is None else 0.0
     for rounds in range(1, _MAX_ROUNDS + 1):
         anchored = tuple(component.anchored() for component in point.components)
         before = point.fit.criterion
-        observed = promised < OBS
+        observed = promised < _FAR
         point, promised = search.descend(Point(anchored, point.angle, point.fit), tolerance, observed)
         # The criterion is a difference of sums of squares, and is blurred by their rounding.
         blur = 1e-14 * likelihood.total / point.fit.scale
@@ -204,7 +204,7 @@ def minimise(
             break
         reason = "predicted gain below tolerance" if promised < tolerance else "no step gains more"
         record = OptimiserRecord(
-            "BFGS from Fisher information, with analytic gradients",
+            "BFGS from the information matrix, with analytic gradients",
             *(initial, point.fit.criterion, search.evaluations, rounds),
             *(float(promised), tolerance, reason),
         )
