@@ -56,7 +56,7 @@ def resample_groups(
     n_jobs: int | None,
     expected: tuple[type[Exception], ...],
 ) -> Draws[T]:
-    """Apply `statistic` to groups drawn with replacement. `expected` errors fail just their draw."""
+    """Apply `statistic` to groups drawn with replacement. `expected` errors fail one draw."""
     from joblib import Parallel, delayed
 
     check_count("draws", n_draws, 2)

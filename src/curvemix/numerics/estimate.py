@@ -20,9 +20,9 @@ from curvemix.numerics.uncertainty import Errors
 _QUANTILE_NODES = 2048
 
 
-def t_quantile(df: np.ndarray | float, two_sided: float) -> np.ndarray:
+def t_quantile(df: np.ndarray | float, two_sided: float | np.ndarray) -> np.ndarray:
     """The critical value of a t statistic for a two-sided p-value."""
-    if np.size(df) <= 8 * _QUANTILE_NODES:
+    if np.size(df) <= 8 * _QUANTILE_NODES or np.ndim(two_sided):
         return -special.stdtrit(df, two_sided / 2)
     # Its logarithm is nearly linear in 1 / df, and a table is far faster.
     nodes = np.linspace(1 / np.max(df), 1 / np.min(df), _QUANTILE_NODES)
@@ -71,7 +71,7 @@ class Values:
         moved = 2 * special.stdtr(df, -centre * np.sign(self.estimate) / se)
         return np.clip(moved, 2 * special.stdtr(self.df, -np.abs(self.estimate / self.se)), 1)
 
-    def band(self, pointwise: float) -> np.ndarray:
+    def band(self, pointwise: np.ndarray) -> np.ndarray:
         """(2, n) distances to the edges of a band with this two-sided p-value at each time."""
         half = self.light_se * t_quantile(self.light_df, pointwise)
         return self._reach(half, self.light - self.estimate)
@@ -117,8 +117,14 @@ class Estimate:
 
     @cached_property
     def p_values(self) -> np.ndarray:
-        """Pointwise two-sided p-values at `times`."""
-        return 2 * special.stdtr(self._on_times.light_df, -np.abs(self.statistics))
+        """Two-sided p-values at `times`, each over its weight in the `multiplicity`."""
+        pointwise = 2 * special.stdtr(self._on_times.light_df, -np.abs(self.statistics))
+        return pointwise / self.multiplicity.weights
+
+    def band_levels(self, t: np.ndarray, level: float) -> np.ndarray:
+        """The two-sided p-value at each time that makes a simultaneous band."""
+        weights = np.interp(t, self.times, self.multiplicity.weights)
+        return np.minimum(self.multiplicity.pointwise(1 - level) * weights, 1 - level)
 
     @cached_property
     def multiplicity(self) -> Multiplicity:

@@ -11,6 +11,10 @@ from scipy import special
 _N_PATHS = 512
 _HEIGHTS = np.array([0.0, 0.7, 1.5, 2.3, 3.1, 4.2, 6.5, 12.0, 40.0])
 _TABLE = np.concatenate([np.linspace(0, 6, 61)[:-1], np.geomspace(6, 1e5, 50)])
+# Roughness is averaged within 32 stretches, then blurred over about a fifth of the curve.
+_MIDDLES = (np.arange(32) + 0.5) / 32
+_BLUR = np.exp(-0.5 * ((_MIDDLES[:, None] - _MIDDLES) / 0.07) ** 2)
+_BLUR /= _BLUR.sum(axis=1, keepdims=True)
 
 
 @lru_cache(maxsize=8)
@@ -28,9 +32,12 @@ class Multiplicity:
 
     log_pointwise: np.ndarray
     log_familywise: np.ndarray
+    weights: np.ndarray
+    """(time,) multiplier of the pointwise level. It spreads the error rate evenly over time, so
+    that a rough stretch does not raise the threshold in a smooth one (Liebl and Reimherr 2023)."""
 
     def familywise(self, pointwise: float) -> float:
-        """Chance that the smallest pointwise p-value is this small, with no effect anywhere."""
+        """Chance that the smallest p-value over its weight is this small, with no effect anywhere."""
         if pointwise <= 0:
             return 0.0
         excess = self.log_familywise - self.log_pointwise
@@ -59,16 +66,25 @@ def multiplicity(loadings: np.ndarray, df: float) -> Multiplicity:
     anchors = unit[((np.arange(_N_PATHS) + 0.5) * (n_times / _N_PATHS)).astype(np.intp)]
     free = unit @ (noise - np.einsum("dk,dk->d", noise, anchors)[:, None] * anchors).T
     correlation = unit @ anchors.T
-    looks = np.ones(len(_HEIGHTS))
+    shares = np.full((len(_HEIGHTS), _N_PATHS), 1 / n_times)
     paths, ones = np.empty_like(free), np.ones(n_times, np.float32)
     for i in range(1, len(_HEIGHTS)):
         np.multiply(correlation, heights[i], out=paths)
         paths += free
         np.greater(np.abs(paths, out=paths), np.float32(_HEIGHTS[i]), out=paths)
-        looks[i] = n_times * np.mean(1 / np.maximum(ones @ paths, 1))
+        shares[i] = 1 / np.maximum(ones @ paths, 1)
+    stretches = shares.reshape(len(_HEIGHTS), len(_BLUR), -1).mean(axis=2)
+    roughness = _BLUR @ stretches[4:6].sum(axis=0)
+    # The power tempers an estimate of roughness that is noisy with few units.
+    weights = np.clip(roughness.mean() / roughness, 1 / 6, 6) ** 0.75
+    looks = n_times * stretches @ weights / len(weights)
     pointwise = 2 * special.stdtr(df, -_TABLE)
     slope = max(looks[-1] - looks[-2], 0) / (_HEIGHTS[-1] - _HEIGHTS[-2])
     looks = np.interp(_TABLE, _HEIGHTS, looks) + slope * np.maximum(_TABLE - _HEIGHTS[-1], 0)
-    familywise = np.minimum.accumulate(pointwise * np.clip(looks, 1, n_times))
+    familywise = np.minimum.accumulate(pointwise * np.maximum(looks, 1))
     kept = pointwise > 1e-300
-    return Multiplicity(np.log(pointwise[kept])[::-1], np.log(familywise[kept])[::-1])
+    return Multiplicity(
+        np.log(pointwise[kept])[::-1],
+        np.log(familywise[kept])[::-1],
+        np.interp(np.linspace(0, 1, n_times), _MIDDLES, weights),
+    )

@@ -18,6 +18,8 @@ _MAX_ITERATIONS = 200
 _GRADIENT_TOLERANCE = 1e-6
 # Smoothing this far past the point where the smoothest mode is halved is as good as infinite.
 _MARGIN = 18.0
+# Another optimum is worth moving to if it lowers the criterion by this much.
+_LEAST_GAIN = 1e-4
 # A light fit has at most 1/30 of the smoothing. It also leaves most modes nearly free, where there
 # are points enough, because REML can mistake a lone peak for noise and smooth it away entirely.
 _LIGHTER = 30
@@ -137,6 +139,31 @@ class _Criterion:
         rows = (weights[:, None, :] @ blocks.reshape(p, size, -1)).reshape(p, p, size)
         return np.einsum("abk,bk->ab", rows, weights)
 
+    def profiles(self, fit: Smooth, deviance: float, ratio: np.ndarray) -> np.ndarray:
+        """Change in the criterion if one curve's smoothing alone is multiplied by (p, n) `ratio`."""
+        problem, root = self.problem, np.sqrt(fit.shrinkage)
+        pull = root * fit.coefficients
+        few_gaps = problem.gaps is not None and 100 * len(problem.gaps[1]) < problem.n_points
+        # `kept` is the share of each mode that the penalty lets through: from A N, since I - A S
+        # would be all rounding under heavy smoothing.
+        if self.n_blocks > 1 or few_gaps:
+            kept = from_blocks(np.einsum("fij,fij->fi", fit.inverse, problem.normal), self.p)
+            kept *= root > 0
+        else:
+            shape = (*root.shape, -1)
+            hat = fit.inverse.reshape(shape) @ problem.normal.reshape(shape).mT
+            kept, axes = np.linalg.eigh(
+                hat * root[..., None] / np.where(root, root, np.inf)[:, None]
+            )
+            pull = (pull[:, None] @ axes)[:, 0]
+        kept = np.clip(kept, 0, 1)[:, None]
+        spread = ratio[..., None] * (1 - kept) + kept
+        misfit = (ratio - 1) * (pull[:, None] ** 2 / spread).sum(axis=2)
+        volume = np.log(spread / ratio[..., None]).sum(axis=2)
+        if self.scale is not None:
+            return volume + misfit / self.scale
+        return volume + self.df * np.log(np.maximum(1 + misfit / deviance, 1e-12))
+
     def start(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Start and bounds, from a grid search that treats coefficients as independent."""
         information = from_blocks(np.einsum("fii->fi", self.problem.normal), self.p).max(axis=1)
@@ -167,16 +194,41 @@ def fit_penalised(
     given = np.full(criterion.p, np.nan) if smoothing is None else smoothing
     given = np.where(criterion.rank > 0, given, 0.0)
     chosen = np.isnan(given)
+    # A curve without smoothing is a fixed effect, and uses up all its degrees of freedom.
+    criterion.df = max(criterion.df - criterion.rank[given == 0].sum(), 1)
     if not chosen.any():
         return criterion.solve(given)[0]
     rho, lower, upper = criterion.start()
+    fit, deviance = _descend(criterion, given, rho, lower, upper)
+    # Newton can rest in a local optimum, or on the plateau of infinite smoothing. So scan each
+    # curve's whole range, and descend again from any better point.
+    grid = np.linspace(lower, upper, 80, axis=1)
+    for _ in range(_MAX_ITERATIONS):
+        rho = np.log(np.where(chosen, fit.smoothing, 1))
+        change = criterion.profiles(fit, deviance, np.exp((grid - rho[:, None]) * chosen[:, None]))
+        curve, place = np.unravel_index(change.argmin(), change.shape)
+        if change[curve, place] > -_LEAST_GAIN:
+            break
+        rho[curve] = grid[curve, place]
+        other, other_deviance = _descend(criterion, given, rho, lower, upper)
+        if other.criterion > fit.criterion - _LEAST_GAIN:
+            break
+        fit, deviance = other, other_deviance
+    return fit
+
+
+def _descend(
+    criterion: _Criterion, given: np.ndarray, rho: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> tuple[Smooth, float]:
+    """Newton's method from the log smoothing parameters `rho`, over those not `given`."""
+    chosen = np.isnan(given)
     fit, deviance = criterion.solve(np.where(chosen, np.exp(rho), given))
     for _ in range(_MAX_ITERATIONS):
         gradient, hessian = criterion.derivatives(fit, deviance)
         pinned = ((rho >= upper) & (gradient < 0)) | ((rho <= lower) & (gradient > 0))
         free = chosen & ~pinned & (np.abs(gradient) > _GRADIENT_TOLERANCE)
         if not free.any():
-            return fit
+            return fit, deviance
         curvature, axes = np.linalg.eigh(hessian[np.ix_(free, free)])
         step = np.zeros(criterion.p)
         step[free] = -axes @ (gradient[free] @ axes / np.maximum(np.abs(curvature), 1e-9))
@@ -184,7 +236,7 @@ def fit_penalised(
         # Where the criterion only levels off, Newton creeps by one unit a step: stride instead.
         levelling = free & (np.abs(step - 1) < 0.05) & (np.abs(gradient) < 0.05)
         step[levelling] = 6
-        rounding = 1e-13 * (abs(fit.criterion) + criterion.df * problem.total / deviance)
+        rounding = 1e-13 * (abs(fit.criterion) + criterion.df * criterion.problem.total / deviance)
         for _ in range(12):
             trial = np.clip(rho + step, lower, upper)
             candidate, new_deviance = criterion.solve(np.where(chosen, np.exp(trial), given))
@@ -192,9 +244,9 @@ def fit_penalised(
                 break
             step /= 3
         else:
-            return fit
+            return fit, deviance
         if np.abs(step).max() < 1e-5:
-            return candidate
+            return candidate, new_deviance
         rho, fit, deviance = trial, candidate, new_deviance
     raise ConvergenceError(
         f"REML did not settle on smoothing parameters in {_MAX_ITERATIONS} steps. "
@@ -202,16 +254,16 @@ def fit_penalised(
     )
 
 
-def fit_lightly(problem: LeastSquares, smooth: Smooth) -> Smooth:
-    """Refit with so much less smoothing that its bias is small beside its noise."""
+def fit_lightly(problem: LeastSquares, smooth: Smooth, detail: np.ndarray) -> Smooth:
+    """Refit with so much less smoothing that its bias is small beside its noise.
+
+    `detail` is the number of modes that a lone peak in each curve could occupy.
+    """
     if not smooth.smoothing.any():
         return smooth
-    diagonal = from_blocks(np.einsum("fii->fi", problem.normal), len(problem.rhs))
     p, size = problem.rhs.shape
-    free = max(
-        min(_FREE_SHARE * size, problem.n_points / (_POINTS_PER_FREE_MODE * p)), _FEWEST_FREE_MODES
-    )
-    roughness = problem.roughness[min(int(free), size - 1)]
-    return fit_penalised(
-        problem, np.minimum(smooth.smoothing / _LIGHTER, diagonal[:, 0] / roughness)
-    )
+    information = from_blocks(np.einsum("fii->fi", problem.normal), p)[:, 0]
+    affordable = problem.n_points / (_POINTS_PER_FREE_MODE * p)
+    free = np.minimum(_FREE_SHARE * np.minimum(detail, size), affordable).astype(int)
+    roughness = problem.roughness[np.minimum(np.maximum(free, _FEWEST_FREE_MODES), size - 1)]
+    return fit_penalised(problem, np.minimum(smooth.smoothing / _LIGHTER, information / roughness))

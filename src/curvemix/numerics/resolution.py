@@ -16,18 +16,19 @@ _MATERIAL = 0.3
 _LOCALISED = 5.0
 
 
-def needed_size(sums: TimeSums, n_curves: int) -> int:
+def needed_size(sums: TimeSums, n_curves: int) -> tuple[int, np.ndarray]:
     """Choose a basis size that leaves no clear detail of the pointwise estimates unresolved.
 
     The estimates are split into octaves of frequency. An octave is needed when it holds a
     transient, or more power than white noise with all of the variance could put there.
+    Also returns, for each column, the size that its transients alone call for.
     """
     times, estimate, se = _pointwise_estimates(sums, n_curves)
     span = sums.times[-1] - sums.times[0]
     finest = int(min(span / np.diff(sums.times).min() + 1.5, _MOST_CELLS))
     size = min(_SMALLEST, finest + 2)
     if len(times) < 4:
-        return size
+        return size, np.full(sums.xy.shape[1], size)
     n_cells = int(min((times[-1] - times[0]) / np.diff(times).min() + 1.5, 4 * len(times), finest))
     cells = np.linspace(times[0], times[-1], n_cells)
     estimate, se = (np.array([np.interp(cells, times, c) for c in a.T]) for a in (estimate, se))
@@ -42,8 +43,9 @@ def needed_size(sums: TimeSums, n_curves: int) -> int:
     transient = peak > _LOCALISED * 1.4826 * np.median(detail, axis=-1)
     white = width / min(n_cells, len(times))
     sustained = (detail**2).mean(axis=-1) > white * (1.5 + 4 * np.sqrt(2 / width))
-    needed = ((peak > _MATERIAL) & (transient | sustained)).any(axis=1)
-    return int(min(np.max(2 * cuts.ravel()[needed], initial=size), finest + 2))
+    sizes = 2 * cuts[:, 0] * (peak > _MATERIAL)
+    needed = min(np.max(sizes * (transient | sustained), initial=size), finest + 2)
+    return int(needed), np.max(sizes * transient, axis=0, initial=_SMALLEST)
 
 
 def _pointwise_estimates(

@@ -50,7 +50,7 @@ def curve_table(estimates: Mapping[str, Estimate], t: np.ndarray, level: float) 
     columns = []
     for curve in estimates.values():
         values = curve.at(t)
-        band = values.band(curve.multiplicity.pointwise(1 - level))
+        band = values.band(curve.band_levels(t, level))
         # On the far side of a flattened peak, the band can be the tighter of the two.
         interval = np.minimum(values.interval(level), 0.99 * band)
         ends = values.estimate + np.concatenate([interval, band]) * [[-1], [1], [-1], [1]]

@@ -256,7 +256,7 @@ class MixedResult(RegressionResult):
 
     def plot_covariance(self) -> Figure:
         """The covariance surfaces of every source, with those between its terms."""
-        t = np.linspace(*self.model.times[[0, -1]], _SURFACE_POINTS)
+        t = np.linspace(self.model.times[0], self.model.times[-1], _SURFACE_POINTS)
         surfaces = {
             f"{name}: {a}" + ("" if a == b else f" (rows) with {b}"): covariance.surface(a, b, t)
             for name, covariance in self.covariance.items()

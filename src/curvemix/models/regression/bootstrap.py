@@ -44,7 +44,8 @@ class _Refitter:
         smoothing = model.problem.smoothing if self.refit else model.smoothing
         q = mixed.structure.modes.size
         smooth, equations = smooth_stage(model.problem, fit, mixed.pilot, q, smoothing)
-        coefficients = np.array([smooth.coefficients, fit_lightly(equations, smooth).coefficients])
+        light = fit_lightly(equations, smooth, model.problem.detail)
+        coefficients = np.array([smooth.coefficients, light.coefficients])
         covariances = [fit.scale * regroup(r @ r.mT, 1)[0] for r in fit.roots] if self.refit else []
         return Refit(model.problem.unshifted(coefficients), covariances, float(fit.scale))
 

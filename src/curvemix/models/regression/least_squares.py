@@ -20,7 +20,7 @@ def fit_least_squares(problem: Problem, errors: str, units: Units) -> Regression
         fits = [smooth]
         uncertainty = Uncertainty(covariance=noise * equations.normal, df=df)
     else:
-        light = fit_lightly(equations, smooth)
+        light = fit_lightly(equations, smooth, problem.detail)
         fits = [smooth, light]
         left = project_blocks(problem.residuals(light.coefficients), len(x), problem.spectrum.modes)
         roots = least_squares_roots(problem, units)

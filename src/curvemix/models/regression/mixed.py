@@ -129,13 +129,15 @@ def fit_mixed(
         structure, likelihood, pilot, point.components, point.angle, fit.memory, record
     )
     smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing)
-    fits = [smooth, fit_lightly(equations, smooth)]
+    fits = [smooth, fit_lightly(equations, smooth, problem.detail)]
     leverage = find_leverage(problem, units, _unit_roots(problem, mixed, units), fits[-1].edf)
     # Scores are taken after the first stage's inverse, where they are errors in its coefficients.
     if errors == "model":
         uncertainty = Uncertainty(None, fit.scale * fit.inverse, leverage)
     else:
-        scores = sum_by_unit(units, problem.columns.x, Posterior(fit, structure.span).pulls[:, : pilot.shape[1]])
+        scores = sum_by_unit(
+            units, problem.columns.x, Posterior(fit, structure.span).pulls[:, : pilot.shape[1]]
+        )
         uncertainty = Uncertainty(multiply(fit.inverse, leverage.correct(scores)), None, leverage)
     smoothers = [
         Smoother(
@@ -233,11 +235,20 @@ def smooth_stage(
     white = likelihood.normal_equations(likelihood.sweep(roots)[1])[0] / pointwise
     metric = (white + likelihood.normal_equations(fit.sweeps)[0]) / 2
     estimate = pilot + fit.coefficients
-    rhs = multiply(metric, estimate)
-    equations = replace(
-        problem.equations, gaps=None, normal=metric, rhs=rhs, total=np.vdot(estimate, rhs)
-    )
-    return fit_penalised(equations, smoothing, fit.scale), equations
+
+    def equations(normal: np.ndarray) -> LeastSquares:
+        rhs = multiply(normal, estimate)
+        total = float(np.vdot(estimate, rhs))
+        return replace(problem.equations, gaps=None, normal=normal, rhs=rhs, total=total)
+
+    mean = equations(metric)
+    smooth = fit_penalised(mean, smoothing, fit.scale)
+    if np.isnan(smoothing).any():
+        # Filtered data have many precise, empty modes, which would vote for smoothing the rest.
+        most = fit_penalised(equations(white), smoothing, fit.scale).smoothing
+        if (most < smooth.smoothing).any():
+            smooth = fit_penalised(mean, np.minimum(most, smooth.smoothing), fit.scale)
+    return smooth, mean
 
 
 def _unit_roots(problem: Problem, mixed: MixedFit, units: Units) -> np.ndarray:

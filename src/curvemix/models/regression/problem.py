@@ -47,6 +47,8 @@ class Problem:
     equations: LeastSquares
     smoothing: np.ndarray
     """(column,) values that the user fixed; NaN where REML is to choose."""
+    detail: np.ndarray
+    """(column,) number of modes that a lone peak in its curve could occupy."""
     common: np.ndarray
     """The value that all curves share at each of the `times`; NaN where they differ."""
     extrapolated: dict[str, tuple[float, float]]
@@ -119,9 +121,9 @@ def set_up(design: Design, choice: BasisChoice | Basis, smoothing: Smoothing) ->
             f"{design.responses[0]!r} is {shift:g} at every point, so there is nothing to "
             "explain. Check that the formula names the right response."
         )
-    basis = choice
+    basis, (needed, detail) = choice, needed_size(sums, len(design.rows))
     if isinstance(basis, BasisChoice):
-        basis = basis.on(sums.times, _default_size(sums, design, basis, fixed))
+        basis = basis.on(sums.times, _default_size(needed, sums, design, basis, fixed))
     spectrum = diagonalise(basis, sums.times)
     equations = _equations(sums, spectrum, design, columns.x)
     _check_estimable(equations, fixed, design, basis)
@@ -135,15 +137,17 @@ def set_up(design: Design, choice: BasisChoice | Basis, smoothing: Smoothing) ->
         if lost.any()
     }
     return Problem(
-        design, columns, shift, sums.times, spectrum, equations, fixed, common, extrapolated
+        design, columns, shift, sums.times, spectrum, equations, fixed, detail, common, extrapolated
     )
 
 
-def _default_size(sums: TimeSums, design: Design, choice: BasisChoice, fixed: np.ndarray) -> int:
+def _default_size(
+    needed: int, sums: TimeSums, design: Design, choice: BasisChoice, fixed: np.ndarray
+) -> int:
     if choice.k and not isinstance(choice, PrincipalComponents):
         return choice.k
     p, n_times = len(design.columns), len(sums.times)
-    size = min(needed_size(sums, len(design.rows)), max(10, design.counts.sum() // (4 * p)))
+    size = min(needed, max(10, design.counts.sum() // (4 * p)))
     if not sums.balanced:
         size = min(size, max(10, _DEFAULT_COEFFICIENTS // p))
     if (fixed == 0).any():

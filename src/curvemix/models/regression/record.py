@@ -54,7 +54,7 @@ class RegressionModel:
         return Estimate(self.problem.spectrum.modes, coefficients, errors, self.times)
 
     def fitted_curves(self, own_curves: bool = False) -> tuple[Subspace, np.ndarray]:
-        """A basis, and each curve's fit in it, with its groups' random curves and perhaps its own."""
+        """A basis, and each curve's fit in it: with its groups' random curves, or its own too."""
         fixed = self.problem.columns.x @ self.coefficients
         if self.mixed is None:
             return self.problem.spectrum.modes, fixed
@@ -70,7 +70,7 @@ class RegressionModel:
 
     @property
     def times(self) -> np.ndarray:
-        """Where bands are calibrated and tests made: the observed times, unless few or very many."""
+        """Where bands are calibrated and tests made: the observed times, unless few or many."""
         times, most = self.problem.times, max(200, 3 * self.problem.spectrum.modes.size)
         if len(times) > most:
             return np.linspace(times[0], times[-1], most)

@@ -146,7 +146,9 @@ class Component:
             self.take(m).swapaxes(0, 1).reshape(len(changes), -1, size * size)
             for m in (reversal.precision, reversal.scatter)
         )
-        fourth = (precision.mT * reversal.counts) @ (2 * scatter - precision if observed else precision)
+        fourth = (precision.mT * reversal.counts) @ (
+            2 * scatter - precision if observed else precision
+        )
         fourth = fourth.reshape(-1, size, size, size, size).swapaxes(2, 3)
         hessian = (changes @ fourth.reshape(-1, size * size, size * size) @ changes.mT).sum(axis=0)
         bend = 2 * self.axes.T @ self.matrix_gradient(gradient) @ self.axes
@@ -168,7 +170,9 @@ class Component:
         gradient, precision = reversal.gradient, reversal.precision
         values, vectors = np.linalg.eigh(self.matrix_gradient(gradient))
         slope, direction = min(values[0], 0.0), vectors[:, 0]
-        information = ((self.take(precision) @ direction @ direction * self.share) ** 2).sum(axis=1) @ reversal.counts
+        information = ((self.take(precision) @ direction @ direction * self.share) ** 2).sum(
+            axis=1
+        ) @ reversal.counts
         variance = -slope / max(information, 1e-300)
         return variance * np.outer(direction, direction), -slope * variance / 2
 

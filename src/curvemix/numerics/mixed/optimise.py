@@ -191,7 +191,9 @@ def minimise(
         anchored = tuple(component.anchored() for component in point.components)
         before = point.fit.criterion
         observed = promised < _FAR
-        point, promised = search.descend(Point(anchored, point.angle, point.fit), tolerance, observed)
+        point, promised = search.descend(
+            Point(anchored, point.angle, point.fit), tolerance, observed
+        )
         # The criterion is a difference of sums of squares, and is blurred by their rounding.
         blur = 1e-14 * likelihood.total / point.fit.scale
         if before - point.fit.criterion > max(tolerance, blur):
