@@ -1,11 +1,11 @@
-"""The estimators: build a design, fit, wrap the fit, and compare with R if asked."""
+"""The regression estimators."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from time import perf_counter
-from typing import TypeVar
 
+from curvemix.api.finish import finish
 from curvemix.compare import require_r
 from curvemix.compare.regression import packages_for
 from curvemix.data import Curves
@@ -14,11 +14,8 @@ from curvemix.errors import FormulaError, OptionError, check_choice
 from curvemix.models.bases import BasisChoice, as_choice
 from curvemix.models.regression import RandomOptions, fit_regression
 from curvemix.models.regression.problem import Smoothing
-from curvemix.results.base import Result
 from curvemix.results.mixed import MixedResult
 from curvemix.results.regression import RegressionResult
-
-AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 def fosr(
@@ -67,7 +64,7 @@ def fosr(
         )
     random = RandomOptions() if errors == "gls" else None
     model = fit_regression(design, choice, smoothing, errors, cluster, random)
-    return _finish(RegressionResult(model, perf_counter() - start), compare_r)
+    return finish(RegressionResult(model, perf_counter() - start), compare_r)
 
 
 def fmm(
@@ -127,10 +124,4 @@ def fmm(
         raise FormulaError("fmm needs a random term, such as (1 | subject). Without one, use fosr.")
     random = RandomOptions(random_choice, covariance, residual, reml)
     model = fit_regression(design, choice, smoothing, errors, random=random)
-    return _finish(MixedResult(model, perf_counter() - start), compare_r)
-
-
-def _finish(result: AnyResult, compare_r: bool) -> AnyResult:
-    if compare_r:
-        result.compare_r()
-    return result
+    return finish(MixedResult(model, perf_counter() - start), compare_r)

@@ -1,0 +1,5 @@
+"""The estimators: build a design, fit, wrap the fit, and compare with R if asked."""
+
+from curvemix.api.regression import fmm, fosr
+
+__all__ = ["fmm", "fosr"]

@@ -1,0 +1,1 @@
+"""Principal components of curves, at one level or two."""
