@@ -140,7 +140,7 @@ class _Criterion:
         return np.einsum("abk,bk->ab", rows, weights)
 
     def profiles(self, fit: Smooth, deviance: float, ratio: np.ndarray) -> np.ndarray:
-        """Change in the criterion if one curve's smoothing alone is multiplied by (p, n) `ratio`."""
+        """The criterion's change if one curve's smoothing alone is multiplied by (p, n) ratios."""
         problem, root = self.problem, np.sqrt(fit.shrinkage)
         pull = root * fit.coefficients
         few_gaps = problem.gaps is not None and 100 * len(problem.gaps[1]) < problem.n_points
