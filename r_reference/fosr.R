@@ -175,9 +175,9 @@ per_curve_term <- function(values, data, name) {
 
 # mgcv's own P-spline, without constraint or scaling.
 p_spline <- function(time, k, knots) {
-  smooth <- mgcv::smooth.construct(
+  smooth <- quietly(mgcv::smooth.construct(
     mgcv::s(t, bs = "ps", k = k, m = c(2, 2)), list(t = unique(time)), list(t = as.vector(knots))
-  )
+  ))
   list(knots = smooth$knots, penalty = smooth$S[[1]],
        basis = function(t) mgcv::Predict.matrix(smooth, list(t = as.vector(t))))
 }
@@ -216,7 +216,11 @@ fit_smoothing <- function(fit_with, lambda, start) {
     settings$in.out <- list(sp = start[free], scale = first$sig2)
   }
   fit <- quietly(fit_with(settings))
-  if (inherits(fit, "bam") && any(free)) fit <- quietly(finish_bam(fit, settings$in.out))
+  if (inherits(fit, "bam") && any(free)) {
+    fit <- quietly(finish_bam(fit, settings$in.out))
+  } else if (any(free)) {
+    fit <- quietly(settle(fit, function(sp) fit_with(list(sp = replace(lambda, free, sp)))))
+  }
   if (any(free)) lambda[free] <- fit$sp
   fit$lambda <- lambda
   fit$start_criterion <- first$gcv.ubre
@@ -224,10 +228,20 @@ fit_smoothing <- function(fit_with, lambda, start) {
   fit
 }
 
+# After a failed last step, gam's coefficients belong to a trial sp beside the one it reports.
+settle <- function(fit, fit_at) {
+  if (fit$outer.info$conv == "full convergence") return(fit)
+  kept <- c("coefficients", "Vp", "edf", "sig2")
+  fit[kept] <- fit_at(fit$sp)[kept]
+  fit
+}
+
 # A tight search often ends on a step too small to measure. judge_search reports real stalls.
+# A basis with more functions than there are times is intended: the penalty settles the rest.
 quietly <- function(fit) {
   withCallingHandlers(fit, warning = function(condition) {
-    if (grepl("step failure", conditionMessage(condition))) invokeRestart("muffleWarning")
+    harmless <- "step failure|basis dimension is larger|information about some basis"
+    if (grepl(harmless, conditionMessage(condition))) invokeRestart("muffleWarning")
   })
 }
 
@@ -248,6 +262,7 @@ finish_bam <- function(fit, start) {
   if (is.null(start)) start <- list(sp = fit$sp, scale = fit$sig2)
   finished <- timed(mgcv::gam(G = reduced, method = "REML", control = tight_control(),
                               in.out = start))
+  finished <- settle(finished, function(sp) mgcv::gam(G = reduced, method = "REML", sp = sp))
   kept <- c("coefficients", "Vp", "edf", "sig2", "sp", "gcv.ubre", "outer.info")
   fit[kept] <- finished[kept]
   fit$fit_seconds <- fit$fit_seconds + finished$fit_seconds

@@ -27,7 +27,7 @@ def main() -> None:
             line = {"Case": case.name, "R function": judged[0].r_function if judged else "-"}
             line["Verdict"] = comparison.failure or ("agrees" if comparison.ok else "DIFFERS")
             line |= {row.quantity: f"{row.distance:.0e}" for row in judged}
-            tables.setdefault(case.name.partition("_")[0], []).append(line)
+            tables.setdefault(case.adapter, []).append(line)
             versions |= comparison.versions
             ok &= comparison.ok
             step()

@@ -30,8 +30,8 @@ def checksum(data: Curves) -> list[float]:
 
 def record(case: Case) -> None:
     """Have R fit the case, and store what it says."""
-    if case.needs_r_data:
-        raise ValueError(f"{case.name} uses another package's data, so nothing of it is stored.")
+    if not case.has_golden:
+        raise ValueError(f"{case.name} runs live only, so nothing of it is stored.")
     data = case.data()
     golden = {
         "versions": {finding.name: finding.version for finding in diagnose() if finding.ok},

@@ -12,7 +12,7 @@ from validation.cases import catalogue
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="by default, every case")
-    cases = [case for case in catalogue(parser.parse_args().names) if not case.needs_r_data]
+    cases = [case for case in catalogue(parser.parse_args().names) if case.has_golden]
     if not cases:
         parser.error("no case with a golden has such a name")
     try:

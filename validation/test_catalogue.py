@@ -7,7 +7,7 @@ from validation import goldens
 from validation.cases import catalogue
 
 CASES = catalogue()
-STORED = [case for case in CASES if not case.needs_r_data]
+STORED = [case for case in CASES if case.has_golden]
 
 
 @pytest.mark.parametrize("case", STORED, ids=lambda case: case.name)

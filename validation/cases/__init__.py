@@ -31,6 +31,12 @@ class Case:
     adapter: Adapter
     needs_r_data: bool = False
     """The data belong to an R package, so the case runs live only and has no golden."""
+    live_only: bool = False
+    """For a case whose input to R depends on an optimiser of ours, and so cannot be pinned."""
+
+    @property
+    def has_golden(self) -> bool:
+        return not (self.needs_r_data or self.live_only)
 
     def run(self) -> Any:
         return self.fit(self.data())

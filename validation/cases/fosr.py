@@ -1,5 +1,6 @@
 """Function-on-scalar regression."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,9 @@ CASES = [
     case("cyclic", basis=cm.Cyclic(period=1.1)),
     case("fourier", data=GAPPY, basis=cm.Fourier(9, period=1.25)),
     case("wavelet", basis=cm.Wavelet()),
-    case("components", basis=cm.PrincipalComponents()),
+    replace(case("components", basis=cm.PrincipalComponents()), live_only=True),
+    # REML has a worse optimum here, on the plateau of infinite smoothing.
+    case("plateau", "y ~ 0 + group", partial(simulated, 8, 15, irregular=True, seed=892686)),
     case("dti", "cca ~ case + sex", dti, real=True),
     case("dti_15", "cca ~ case + sex", dti, real=True, basis=15),
 ]

@@ -28,7 +28,7 @@ class FosrCall:
         x, constant = problem.columns.x, problem.design.constant
         self._intercept = bool((x[:, 0] == 1).all() and not constant[0])
         slopes = slice(int(self._intercept), None)
-        self._data = observations(problem) | {
+        self._data: dict[str, Any] = observations(problem) | {
             "x": x[:, slopes],
             "constant": constant[slopes],
             "intercept": self._intercept,
@@ -37,7 +37,7 @@ class FosrCall:
     @property
     def expected_seconds(self) -> float:
         """The order of magnitude of R's time."""
-        work = (self.n_points + 100 * self.n_coefficients) * float(self.n_coefficients) ** 2
+        work = (self.n_points + 500 * self.n_coefficients) * float(self.n_coefficients) ** 2
         return work / _WORK_PER_SECOND + self.n_points / _POINTS_PER_SECOND
 
     def fit(self, start: np.ndarray | None = None) -> Answer:
@@ -86,10 +86,10 @@ def observations(problem: Problem) -> dict[str, np.ndarray]:
     y = data.flat(design.responses[0])
     seen = ~np.isnan(y)
     curve, t, y = curve[seen], t[seen], y[seen]
-    if len(data) * len(problem.times) > 4 * len(y) or design.counts.max() > len(problem.times):
-        return {"y": y, "time": t, "curve": curve + 1}
-    matrix = np.full((len(data), len(problem.times)), np.nan)
-    matrix[curve, np.searchsorted(problem.times, t)] = y
-    if np.count_nonzero(~np.isnan(matrix)) < len(y):
-        return {"y": y, "time": t, "curve": curve + 1}
-    return {"y": matrix, "time": problem.times}
+    if len(data) * len(problem.times) <= 4 * len(y):
+        matrix = np.full((len(data), len(problem.times)), np.nan)
+        matrix[curve, np.searchsorted(problem.times, t)] = y
+        # A matrix cannot hold two values of one curve at one time.
+        if np.count_nonzero(~np.isnan(matrix)) == len(y):
+            return {"y": matrix, "time": problem.times}
+    return {"y": y, "time": t, "curve": curve + 1}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from curvemix.compare.comparison import Comparison, Row
 from curvemix.compare.diagnosis import r_versions
@@ -11,7 +12,8 @@ from curvemix.compare.pairs import Answer, Pair
 from curvemix.errors import ComparisonWarning, RError, warn
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel
-from curvemix.numerics.mode_blocks import contract
+from curvemix.numerics.bases import Subspace
+from curvemix.numerics.mode_blocks import combine_rows
 from curvemix.numerics.penalised import fit_penalised
 from curvemix.plotting.comparison import Panel
 
@@ -22,6 +24,14 @@ _OPTIMISED = (
 _SOLVED = (1e-8, "both sides solve one linear system, so only rounding separates them.")
 _USUAL = "pffr's defaults are 20 splines for the intercept, 5 for a slope, and first differences."
 _PATIENT_SECONDS = 60
+# Optima whose restricted likelihoods differ by 0.01% are equally good.
+_TIE = 1e-4
+_QUANTITIES = {
+    "estimate": "coefficients",
+    "se": "model-based SEs",
+    "noise_variance": "noise variance",
+    "edf": "edf",
+}
 
 
 def packages_for(mixed: bool) -> tuple[str, ...]:
@@ -41,7 +51,7 @@ def compare_regression(model: RegressionModel, seconds: float) -> Comparison:
     rows += [pair.row(answer["r_function"]) for pair in others]
     notes = _notes(model, answer)
     try:
-        rows += _usual_rows(model, seconds)
+        rows += _usual_rows(model, seconds, answer["at"])
     except RError as error:
         notes.append(f"pffr with its defaults could not fit these data. {error}")
     design = model.problem.design
@@ -65,14 +75,13 @@ def ask_r(model: RegressionModel) -> Answer:
             ComparisonWarning,
         )
     answer = call.fit()
-    searched = np.isnan(model.problem.smoothing) & (model.smoothing > 0)
-    if not searched.any() or all(pair.distance <= pair.tolerance for pair in _own(model, answer)):
+    if not _searched(model) or all(pair.distance <= pair.tolerance for pair in _own(model, answer)):
         return answer
     restarted = call.fit(start=model.smoothing)
     criteria = {"r": answer["criterion"], "python": restarted["start_criterion"]}
     seconds = answer["fit_seconds"] + restarted["fit_seconds"]
     # If R's first optimum was the better one, a restart would only excuse a worse fit.
-    if restarted["criterion"] <= answer["criterion"]:
+    if restarted["criterion"] <= answer["criterion"] + _TIE:
         answer, criteria["restarted"] = restarted, restarted["criterion"]
     return answer | {"criteria": criteria, "fit_seconds": seconds}
 
@@ -81,11 +90,12 @@ def pairs(model: RegressionModel, answer: Answer) -> list[Pair]:
     """The fit's own values beside R's; then, if smoothing was chosen, a refit at R's choice."""
     if not _searched(model):
         return _own(model, answer)
-    problem = model.problem
+    problem, at = model.problem, answer["at"]
     refit = fit_penalised(problem.equations, answer["smoothing"])
-    noise = refit.rss / (problem.equations.n_points - refit.edf.sum())
-    values = problem.unshifted(refit.coefficients), refit.inverse, noise, refit.edf.sum()
-    return _own(model, answer) + _pairs(problem, answer, *values, _SOLVED, " at R's smoothing")
+    noise = refit.rss / max(problem.equations.n_points - refit.edf.sum(), 1)
+    curves = _curves(problem, problem.unshifted(refit.coefficients), at)
+    values = curves, _standard_errors(problem, noise * refit.inverse, at), noise, refit.edf.sum()
+    return _own(model, answer) + _beside(answer, values, _SOLVED, " at R's smoothing")
 
 
 def _searched(model: RegressionModel) -> bool:
@@ -93,29 +103,38 @@ def _searched(model: RegressionModel) -> bool:
 
 
 def _own(model: RegressionModel, answer: Answer) -> list[Pair]:
-    values = model.coefficients, model.smoothers[0].gain, model.noise_variance, model.edf.sum()
-    return _pairs(model.problem, answer, *values, _OPTIMISED if _searched(model) else _SOLVED)
+    problem, at, noise = model.problem, answer["at"], model.noise_variance
+    if model.errors == "independent":
+        se = np.column_stack([model.estimate(row).at(at).se for row in np.eye(len(model.edf))])
+    else:
+        se = _standard_errors(problem, noise * model.smoothers[0].gain, at)
+    values = _curves(problem, model.coefficients, at), se, noise, model.edf.sum()
+    return _beside(answer, values, _OPTIMISED if _searched(model) else _SOLVED)
 
 
-def _pairs(
-    problem: Problem,
-    answer: Answer,
-    coefficients: np.ndarray,
-    inverse: np.ndarray,
-    noise: float,
-    edf: float,
-    rule: tuple[float, str],
-    suffix: str = "",
+def _beside(
+    answer: Answer, values: tuple[ArrayLike, ...], rule: tuple[float, str], suffix: str = ""
 ) -> list[Pair]:
-    modes, transform = problem.spectrum.modes.evaluate(answer["at"]), problem.columns.transform
-    variances = [((modes @ contract(inverse, row)) * modes).sum(axis=1) for row in transform]
-    sides = {
-        "coefficients": (modes @ (transform @ coefficients).T, answer["estimate"], _sizes(answer)),
-        "model-based SEs": (np.sqrt(noise * np.transpose(variances)), answer["se"], answer["se"]),
-        "noise variance": (noise, answer["noise_variance"], answer["noise_variance"]),
-        "edf": (edf, answer["edf"], answer["edf"]),
-    }
-    return [Pair(name + suffix, *values, *rule) for name, values in sides.items()]
+    scales = answer | {"estimate": _sizes(answer)}
+    return [
+        Pair(name + suffix, python, answer[key], scales[key], *rule)
+        for (key, name), python in zip(_QUANTITIES.items(), values, strict=True)
+    ]
+
+
+def _curves(problem: Problem, coefficients: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """(time, term), for the user's own columns."""
+    return problem.spectrum.modes.combine(at, problem.columns.transform @ coefficients).T
+
+
+def _standard_errors(problem: Problem, covariance: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """Those of `_curves`, from the coefficients' covariance in blocks."""
+    modes = problem.spectrum.modes.evaluate(at)
+    variances = [
+        (combine_rows(covariance, row, row[:, None] * modes[:, None]) * modes).sum(axis=1)
+        for row in problem.columns.transform
+    ]
+    return np.sqrt(variances).T
 
 
 def _sizes(answer: Answer) -> np.ndarray:
@@ -130,23 +149,25 @@ def _times(model: RegressionModel) -> np.ndarray:
     return times[np.linspace(0, len(times) - 1, min(len(times), most)).round().astype(int)]
 
 
-def _usual_rows(model: RegressionModel, seconds: float) -> list[Row]:
-    call = FosrCall(model.problem, _times(model))
-    usual = call.usual()
+def _usual_rows(model: RegressionModel, seconds: float, at: np.ndarray) -> list[Row]:
+    usual = FosrCall(model.problem, at).usual()
     if usual is None:
         return []
-    curves = _own(model, usual)[0]
-    times = seconds, usual["fit_seconds"]
-    return [
-        Row("coefficients, usual call", usual["r_function"], curves.distance, None, _USUAL, *times)
-    ]
+    difference = _curves(model.problem, model.coefficients, at) - usual["estimate"]
+    distance = float(np.abs(difference / _sizes(usual)).max())
+    name, timings = "usual coefficients", (seconds, usual["fit_seconds"])
+    return [Row(name, usual["r_function"], distance, None, _USUAL, *timings)]
 
 
 def _notes(model: RegressionModel, answer: Answer) -> list[str]:
     notes = [
         "The verdict covers the estimates, and standard errors that take all points as "
-        "independent. Robust errors, bands and tests are outside it."
+        "independent. Robust errors, bands and tests are outside it.",
+        "Distances are relative: for a coefficient, to the larger of its size and its standard "
+        "error. The worst term counts.",
     ]
+    if isinstance(model.problem.spectrum.modes.parent, Subspace):
+        notes.append("R was given the principal components as a basis; it did not find them.")
     if criteria := answer.get("criteria"):
         outcome = (
             f"Restarted from Python's smoothing, R reached {criteria['restarted']:.6f}, and the "

@@ -1,0 +1,139 @@
+"""The checks can fail, and nothing but R can write a golden."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import curvemix as cm
+from curvemix.compare import regression
+from curvemix.compare.fosr_call import FosrCall
+from curvemix.models.regression.least_squares import fit_least_squares
+from validation import goldens
+from validation.calibration.study import Rate, verdict
+from validation.cases import catalogue
+from validation.cases.fosr import simulated
+
+CASES = {case.name: case for case in catalogue()}
+DEFAULT = CASES["fosr_default"]
+
+
+def with_estimate(model, **changes):
+    return replace(model, smoothers=[replace(model.smoothers[0], **changes), *model.smoothers[1:]])
+
+
+def steeper(model):
+    return with_estimate(model, coefficients=model.coefficients * [[1], [1], [1.01]])
+
+
+def smoothed_by(model, smoothing):
+    """A fit that claims REML, but stopped at `smoothing`."""
+    fit = fit_least_squares(replace(model.problem, smoothing=smoothing), "robust", model.units)
+    return replace(fit, problem=model.problem)
+
+
+PERTURBATIONS = [
+    ("coefficients", steeper),
+    ("coefficients", lambda m: smoothed_by(m, 1.5 * m.smoothing)),
+    ("model-based SEs", lambda m: with_estimate(m, gain=1.01 * m.smoothers[0].gain)),
+    ("noise variance", lambda m: replace(m, noise_variance=1.01 * m.noise_variance)),
+    ("edf", lambda m: replace(m, edf=m.edf + 0.05)),
+]
+
+
+@pytest.mark.parametrize(("quantity", "perturb"), PERTURBATIONS)
+def test_a_perturbed_fit_differs_from_the_golden(quantity, perturb):
+    answer = goldens.load(DEFAULT, DEFAULT.data())
+    pairs = regression.pairs(perturb(DEFAULT.run().model), answer)
+    assert quantity in {pair.quantity for pair in pairs if pair.distance > pair.tolerance}
+
+
+def test_a_golden_made_from_other_data_says_so():
+    with pytest.raises(goldens.StaleGolden, match="random streams"):
+        goldens.load(DEFAULT, simulated(seed=99))
+
+
+def test_a_missing_golden_is_not_created():
+    absent = replace(DEFAULT, name="fosr_absent")
+    with pytest.raises(goldens.StaleGolden, match="regenerate fosr_absent"):
+        goldens.load(absent, absent.data())
+    assert not goldens.path_of(absent).exists()
+
+
+def test_the_plugin_cannot_regenerate():
+    before = goldens.path_of(DEFAULT).read_bytes()
+    test = "validation/test_catalogue.py::test_golden[fosr_default]"
+    command = [sys.executable, "-m", "pytest", test, "--regen-all", "-p", "no:cacheprovider"]
+    done = subprocess.run(command, cwd=goldens.FOLDER.parents[1], capture_output=True, text=True)
+    assert done.returncode == 1 and "Goldens come from R alone" in done.stdout
+    assert goldens.path_of(DEFAULT).read_bytes() == before
+    assert {"R", "refund", "mgcv"} <= set(json.loads(before)["versions"])
+
+
+@pytest.mark.parametrize(
+    ("hits", "expected"),
+    [(950, "met"), (920, "within 2 SE: x"), (900, "MISSED: x"), (990, "MISSED: x")],
+)
+def test_calibration_verdicts(hits, expected):
+    rate = Rate.of(pd.Series(np.arange(1000) < hits))
+    assert verdict({"x": (rate, 0.93, 0.97)}) == expected
+
+
+@pytest.mark.live_r
+@pytest.mark.parametrize(
+    "perturb", [steeper, lambda model: smoothed_by(model, np.full(3, 1e11))], ids=["slope", "flat"]
+)
+def test_a_perturbed_fit_differs_from_r(perturb):
+    fit = cm.RegressionResult(perturb(DEFAULT.run().model), 0.0)
+    with pytest.warns(cm.ComparisonWarning, match="coefficients"):
+        comparison = fit.compare_r()
+    assert not comparison.ok and comparison.failure is None
+    assert "REML criterion" in comparison.summary()
+
+
+@pytest.mark.live_r
+def test_r_is_restarted_if_it_stops_at_a_worse_optimum(monkeypatch):
+    fit = FosrCall.fit
+
+    def stranded(call, start=None):
+        if start is None:
+            call = FosrCall(replace(call.problem, smoothing=np.full(3, 1e6)), call.at)
+        return fit(call, start)
+
+    monkeypatch.setattr(FosrCall, "fit", stranded)
+    comparison = DEFAULT.run().compare_r()
+    assert comparison.ok and "Restarted from Python's" in comparison.summary()
+
+
+@pytest.mark.live_r
+def test_a_long_comparison_warns_first(monkeypatch):
+    monkeypatch.setattr(FosrCall, "expected_seconds", 300)
+    with pytest.warns(cm.ComparisonWarning, match="5 minutes"):
+        assert CASES["fosr_fixed"].run().compare_r().ok
+
+
+@pytest.mark.live_r
+def test_awkward_names_types_and_units_reach_r():
+    plain = simulated(missing=0.1)
+    table = pd.DataFrame(
+        {
+            'âge"); stop("x': (1e6 + 1e3 * plain.covariates["age"]).astype("Float64"),
+            "the.group": plain.covariates["group"].astype("string"),
+            "site no": pd.Categorical(np.arange(30) % 3, ordered=True),
+            "flag": np.arange(30) % 5 == 0,
+        }
+    )
+    table.iloc[4, 0] = pd.NA
+    y = (1e-3 * plain.values("y")).astype(np.float32)
+    y[7] = np.nan
+    data = cm.Curves.from_arrays({"y é": y}, 5000 + 900 * plain.grid, table)
+    formula = "`y é` ~ " + " + ".join(f"`{name}`" for name in table)
+    with pytest.warns(cm.DataWarning):
+        fit = cm.fosr(formula, data, basis=7, compare_r=True)
+    assert fit.comparison.ok, fit.comparison.summary()
+    assert [panel.title for panel in fit.comparison.panels] == list(fit.terms)
+    assert fit.comparison.rows[-1].verdict == "usual call"
