@@ -1,0 +1,1 @@
+"""Timings beside R. Run one as `python -m validation.benchmarks.fosr`."""

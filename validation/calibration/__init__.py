@@ -1,0 +1,1 @@
+"""Simulation studies of coverage and size. Run one as `python -m validation.calibration.fosr`."""
