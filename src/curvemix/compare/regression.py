@@ -22,7 +22,10 @@ _OPTIMISED = (
     "each side runs its own REML search, and the criterion is flat near its optimum.",
 )
 _SOLVED = (1e-8, "both sides solve one linear system, so only rounding separates them.")
-_USUAL = "pffr's defaults are 20 splines for the intercept, 5 for a slope, and first differences."
+_USUAL = (
+    "pffr's defaults are 20 splines for the intercept, 5 for a slope, and first differences. "
+    "It was given the standardised columns."
+)
 _PATIENT_SECONDS = 60
 # Optima whose restricted likelihoods differ by 0.01% are equally good.
 _TIE = 1e-4
