@@ -1,0 +1,206 @@
+"""Refit a mixed model's first stage in R: the covariance, and GLS before smoothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from curvemix.compare import mixed_cost as cost
+from curvemix.compare.bridge import RResult, call_r
+from curvemix.compare.comparison import Comparison, Row
+from curvemix.compare.diagnosis import r_versions
+from curvemix.compare.mixed_arguments import (
+    memory_bounds,
+    model_arguments,
+    solution,
+    usual_arguments,
+)
+from curvemix.compare.mixed_quantities import (
+    Stage,
+    judge,
+    quantities,
+    sources,
+    term_sizes,
+    user_criterion,
+)
+from curvemix.compare.pairs import Answer, Pair
+from curvemix.errors import ComparisonWarning, RError, warn
+from curvemix.models.regression.mixed import MixedFit
+from curvemix.models.regression.record import RegressionModel
+from curvemix.numerics.mixed.covariance import SHAPE_BOUNDS
+from curvemix.plotting.comparison import Panel
+
+_PATIENT_SECONDS = 60
+_USUAL_SECONDS = 60
+_MOST_HOURS = 6
+# Optima whose criteria differ by less than this are equally good.
+_TIE = 1e-7
+_USUAL = (
+    "these are the smoothed coefficients, and pffr's model is another: 5 splines for a slope or a "
+    "random curve, uncorrelated random terms, and independent errors."
+)
+
+
+def compare_mixed(model: RegressionModel, seconds: float) -> Comparison:
+    """Have R fit the same model, and judge the fit against it."""
+    answer = ask_r(model)
+    first, *others = pairs(model, answer)
+    rows = [first.row(answer["r_function"], seconds, answer["fit_seconds"])]
+    rows += [pair.row(answer["r_function"]) for pair in others]
+    notes = _notes(_mixed(model), answer)
+    if (expected := cost.usual_seconds(model.problem)) > _USUAL_SECONDS:
+        notes.append(f"The usual pffr call was skipped: it may need {expected / 60:.0f} minutes.")
+    else:
+        try:
+            rows.append(_usual_row(model, seconds, answer))
+        except RError as error:
+            notes.append(f"The usual pffr call could not fit these data. {error}")
+    packages = ("refund", "mgcv", "lme4", "nlme" if "nlme" in answer["r_function"] else "minqa")
+    return Comparison(rows, _panels(model, answer), r_versions(packages), notes)
+
+
+def ask_r(model: RegressionModel) -> Answer:
+    """R's fit from its own start; or, if that stops short of ours, restarted from there."""
+    problem, mixed, at = model.problem, _mixed(model), _times(model)
+    arguments = model_arguments(problem, mixed)
+    function = _choose_function(model)
+
+    def read(result: RResult) -> Answer:
+        return quantities(problem, mixed, Stage.of_r(mixed, result.value), at) | {
+            "at": at,
+            "r_function": result.value["r_function"],
+            "fit_seconds": result.seconds,
+            "warnings": list(result.warnings),
+        }
+
+    def fit(function: str, **more: Any) -> Answer:
+        if function == "mixed_deviance":
+            smooth = mixed.structure.options.covariance == "smooth"
+            more["shape_bounds"] = SHAPE_BOUNDS if smooth else None
+            more["memory_bounds"] = None if mixed.memory is None else memory_bounds(problem)
+        return read(call_r("mixed", function, **arguments, **more))
+
+    try:
+        answer = fit(function)
+    except RError as error:
+        # nlme gives up near a singular covariance, which its parameters cannot reach.
+        if function != "mixed_nlme" or error.code != "r_error":
+            raise
+        answer = fit("mixed_deviance")
+        answer["warnings"].append(f"nlme was tried first. {error}")
+    if all(pair.distance <= pair.tolerance for pair in pairs(model, answer)):
+        return answer
+    ours = user_criterion(problem, mixed, mixed.optimiser.criterion)
+    criteria = {"r": answer["criterion"], "python": ours}
+    # If R's optimum is the better one, a restart would only excuse a worse fit.
+    if answer["criterion"] < ours - _TIE:
+        return answer | {"criteria": criteria}
+    function = "mixed_deviance" if function == "mixed_nlme" else function
+    restarted = fit(function, start=solution(mixed))
+    seconds = answer["fit_seconds"] + restarted["fit_seconds"]
+    if restarted["criterion"] <= answer["criterion"] + _TIE:
+        answer, criteria["restarted"] = restarted, restarted["criterion"]
+    return answer | {"criteria": criteria, "fit_seconds": seconds}
+
+
+def pairs(model: RegressionModel, answer: Answer) -> list[Pair]:
+    """The first stage's values beside R's."""
+    return judge(_mixed(model), _own(model, answer["at"]), answer)
+
+
+def _mixed(model: RegressionModel) -> MixedFit:
+    assert model.mixed is not None
+    return model.mixed
+
+
+def _own(model: RegressionModel, at: np.ndarray) -> Answer:
+    problem, mixed = model.problem, _mixed(model)
+    return quantities(problem, mixed, Stage.of_python(problem, mixed), at)
+
+
+def _times(model: RegressionModel) -> np.ndarray:
+    """The observed times or, if they far outnumber the basis functions, an even share of them."""
+    times, structure = model.problem.times, _mixed(model).structure
+    most = max(structure.modes.size, model.problem.spectrum.modes.size) * 2
+    return times[np.linspace(0, len(times) - 1, min(len(times), most)).round().astype(int)]
+
+
+def _choose_function(model: RegressionModel) -> str:
+    """The plainest R function that fits the model in good time. Says so if it will take long."""
+    problem, mixed = model.problem, _mixed(model)
+    function, seconds = "mixed_deviance", cost.deviance_seconds(problem, mixed)
+    serial = mixed.memory is not None
+    if mixed.structure.options.covariance == "unstructured" and not (
+        serial and len(mixed.components) > 1
+    ):
+        plain = cost.lmer_seconds(problem, mixed)
+        if plain < max(_PATIENT_SECONDS, 2 * seconds):
+            function, seconds = "mixed_nlme" if serial else "mixed_lmer", plain
+    seconds *= cost.slowdown(mixed)
+    size = f"{mixed.likelihood.n_points:,} points and {mixed.likelihood.rank:,} coefficients"
+    remedy = "Fewer curves, or a smaller basis= or random_basis=, compare faster."
+    if seconds > 3600 * _MOST_HOURS:
+        raise RError(
+            f"R would need about {seconds / 3600:,.0f} hours for {size}; the limit is "
+            f"{_MOST_HOURS}. {remedy}",
+            code="too_large_for_r",
+        )
+    if seconds > _PATIENT_SECONDS:
+        warn(
+            f"R may need about {np.ceil(seconds / 60):.0f} minutes for {size}. Ctrl-C stops R and "
+            f"keeps the Python fit. {remedy}",
+            ComparisonWarning,
+        )
+    return function
+
+
+def _usual_row(model: RegressionModel, seconds: float, answer: Answer) -> Row:
+    problem, at = model.problem, answer["at"]
+    usual = call_r("mixed_usual", "mixed_usual", **usual_arguments(problem), at=at)
+    ours = problem.spectrum.modes.combine(at, problem.columns.transform @ model.coefficients)
+    distance = float(np.abs((ours - usual.value["estimate"].T) / term_sizes(answer)).max())
+    function = usual.value["r_function"]
+    return Row("usual coefficients", function, distance, None, _USUAL, seconds, usual.seconds)
+
+
+def _panels(model: RegressionModel, answer: Answer) -> list[Panel]:
+    design, at = model.problem.design, answer["at"]
+    sides = _own(model, at), answer
+    curves = {
+        f"{term}, before smoothing": [side["estimate"][j] for side in sides]
+        for j, term in enumerate(design.columns)
+    }
+    for tier, (name, terms, _) in enumerate(sources(_mixed(model))):
+        for a, term in enumerate(terms):
+            surfaces = (side[f"covariance_{tier}"][a, a] for side in sides)
+            curves[f"Variance, {name}: {term}"] = [np.diag(surface) for surface in surfaces]
+    return [Panel(title, at, ours, r, design.data.time_name) for title, (ours, r) in curves.items()]
+
+
+def _notes(mixed: MixedFit, answer: Answer) -> list[str]:
+    notes = [
+        "The verdict covers the stage before smoothing: the covariance, and the unpenalised GLS "
+        "coefficients with their model-based standard errors. Smoothing, robust errors, bands and "
+        "tests are outside it.",
+        "Distances are absolute for the criterion and correlations. For a coefficient they are "
+        "relative to the larger of its size and its standard error, and otherwise to R's largest "
+        "value or, for errors, to each value.",
+    ]
+    if mixed.structure.options.covariance == "smooth":
+        notes.append(
+            "The covariance judged is the parametrised one that enters the likelihood. The "
+            "surfaces that a fit reports refine it with the data."
+        )
+    if criteria := answer.get("criteria"):
+        outcome = (
+            f"Restarted from Python's solution, R reached {criteria['restarted']:.6f}, and the "
+            "verdict is against that fit."
+            if "restarted" in criteria
+            else "The verdict is against R's own."
+        )
+        notes.append(
+            f"The two searches stopped apart. The criterion (lower is better) is "
+            f"{criteria['r']:.6f} in R and {criteria['python']:.6f} in Python. {outcome}"
+        )
+    return notes + [f"R warned: {warning}" for warning in answer["warnings"]]

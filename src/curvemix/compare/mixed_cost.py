@@ -1,0 +1,63 @@
+"""Roughly how many seconds R needs for a mixed model, to within a factor of about three."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from curvemix.models.regression.mixed import MixedFit
+from curvemix.models.regression.problem import Problem
+
+_DENSE, _SPARSE, _CALL = 4e-10, 1.5e-9, 2e-4
+
+
+def lmer_seconds(problem: Problem, mixed: MixedFit) -> float:
+    """For a plain call of lmer or nlme, which work on every observed point."""
+    counts = problem.design.counts
+    return _evaluations(mixed) * _evaluation(mixed, counts.sum(), counts.sum())
+
+
+def deviance_seconds(problem: Problem, mixed: MixedFit) -> float:
+    """For the search of lme4's deviance function, on rows reduced to the basis."""
+    structure, counts, rank = mixed.structure, problem.design.counts, mixed.likelihood.rank
+    q, size = structure.modes.size, structure.joint.size
+    if structure.separable.all() and q == size and rank == mixed.pilot.size:
+        return _evaluations(mixed) * q * (_CALL + 5e-7 * len(counts))
+    dense_rows = np.minimum(counts, q)[~structure.separable].sum()
+    each = _evaluation(mixed, np.minimum(counts, size).sum(), dense_rows)
+    # Serial correlation changes the rows, so the model is built anew in most evaluations.
+    return _evaluations(mixed) * (each if mixed.memory is None else 5 * each + 0.02)
+
+
+def slowdown(mixed: MixedFit) -> float:
+    """bobyqa crawls towards a singular unstructured covariance."""
+    spectra = [np.linalg.eigvalsh(c.matrix) for c in mixed.components if c.frequencies is None]
+    return 3.0 if any(values[0] <= 1e-6 * values[-1] for values in spectra) else 1.0
+
+
+def usual_seconds(problem: Problem) -> float:
+    """For pffr, which gives 5 functions to each column and to each level of a random term."""
+    design = problem.design
+    terms = sum(len(factor.columns) for factor in design.random)
+    size = 20 + 5 * (
+        len(design.columns) + sum(len(f.levels) * len(f.columns) for f in design.random)
+    )
+    return float(1 + 5e-9 * (terms + 1) * size**3)
+
+
+def _evaluations(mixed: MixedFit) -> float:
+    count = sum(component.n_parameters for component in mixed.components)
+    return count * (45 if mixed.structure.options.covariance == "smooth" else 20 + 8 * count)
+
+
+def _evaluation(mixed: MixedFit, rows: int, dense_rows: int) -> float:
+    """The fixed design is dense in all the `rows`, and the random design in some."""
+    structure, p = mixed.structure, mixed.likelihood.rank
+    q, own = structure.modes.size, structure.options.residual == "smooth"
+    width = q * (own + sum(len(factor.columns) for factor in structure.factors))
+    effects = q * own * len(structure.separable)
+    effects += q * sum(len(f.levels) * len(f.columns) for f in structure.factors)
+    return float(
+        _CALL
+        + _DENSE * (rows + effects) * p * (p + 20)
+        + _SPARSE * dense_rows * width * (width + p)
+    )
