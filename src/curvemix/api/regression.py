@@ -50,20 +50,19 @@ def fosr(
     True
     """
     check_choice("errors", errors, ("robust", "independent", "gls"))
-    check_choice("family", family, ("gaussian",))
     if cluster is not None and errors == "independent":
         raise OptionError("errors='independent' ignores cluster. Use 'robust' or 'gls' with it.")
     choice = as_choice(basis)
     if compare_r:
         require_r(packages_for(errors == "gls"))
     start = perf_counter()
-    design = build_design(formula, data, needs=() if cluster is None else cluster)
+    design = build_design(formula, data, needs=() if cluster is None else cluster, functional=True)
     if design.random:
         raise FormulaError(
             f"fosr has no random terms. Use fmm, or cluster={design.random[0].factor!r}."
         )
     random = RandomOptions() if errors == "gls" else None
-    model = fit_regression(design, choice, smoothing, errors, cluster, random)
+    model = fit_regression(design, choice, smoothing, errors, cluster, random, family)
     return finish(RegressionResult(model, perf_counter() - start), compare_r)
 
 

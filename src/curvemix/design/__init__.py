@@ -1,6 +1,6 @@
 """From a formula and curves to design matrices."""
 
-from curvemix.design.build import Design, build_design, group_codes
+from curvemix.design.build import Design, Extras, build_design, group_codes
 from curvemix.design.random_terms import RandomTerm
 
-__all__ = ["Design", "RandomTerm", "build_design", "group_codes"]
+__all__ = ["Design", "Extras", "RandomTerm", "build_design", "group_codes"]

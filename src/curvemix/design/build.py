@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,9 +24,18 @@ from curvemix.design.columns import (
 )
 from curvemix.design.contrasts import contrast_vector
 from curvemix.design.factors import check_names
+from curvemix.design.pointwise import Channel, Pointwise, read_points
 from curvemix.design.random_terms import RandomTerm, build_random_terms
-from curvemix.design.syntax import Expression, parse, term_name
-from curvemix.errors import DataError, DataWarning, OptionError, warn
+from curvemix.design.syntax import Expression, Formula, parse, term_name
+from curvemix.errors import DataError, DataWarning, FormulaError, OptionError, warn
+from curvemix.numerics.regressors import Points
+
+
+class Extras(NamedTuple):
+    """What the model reads at each point besides the response and predictors."""
+
+    offset: np.ndarray | None
+    trials: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +50,13 @@ class Design:
         counts: (n_used,) observed points of each, summed over the responses.
         left_out: Indices of the other curves, each under the first reason that applies.
         columns: Names of the columns of `x`.
-        x: (n_used, p) fixed design, uncentred and read-only.
+        x: (n_used, p) fixed design, uncentred and read-only. A column with a functional
+            predictor holds only the scalar that multiplies it.
         terms: The positions of each term's columns.
         categorical: The terms that involve a factor.
         constant: (p,) whether a column's coefficient is held constant over time.
         random: One record for each grouping factor.
+        n_unpredictable: Observed points of the curves used that lack a functional predictor.
     """
 
     formula: str
@@ -58,7 +71,53 @@ class Design:
     categorical: frozenset[str] = field(repr=False)
     constant: np.ndarray = field(repr=False)
     random: tuple[RandomTerm, ...]
+    n_unpredictable: int = field(repr=False)
     _coding: Coding = field(repr=False)
+    _channels: tuple[Channel, ...] = field(repr=False)
+    _extras: dict[str, Channel] = field(repr=False)
+    _pointwise: Pointwise = field(repr=False)
+    _source: tuple[Curves, list[str]] = field(repr=False)
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The names of the functional predictors, and of their products, that columns use."""
+        return tuple(":".join(each.name for each in channel) for channel in self._channels)
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """Which of ``"offset"`` and ``"trials"`` the model reads."""
+        return tuple(dict.fromkeys(name.split()[0] for name in self._extras))
+
+    def channel_of(self, term: RandomTerm | None = None) -> np.ndarray:
+        """For each fixed column, or each of a random term's: 0, or 1 + its place in `channels`."""
+        own = self._coding.channels() if term is None else term.channels()
+        return np.array([(((), *self._channels)).index(channel) for channel in own], np.intp)
+
+    def points(self, rows: np.ndarray | slice = slice(None)) -> Iterator[tuple[Points, Extras]]:
+        """The response and channels of some of the curves used, with their offset and trials."""
+        source, names = self._source
+        count = len(self._channels)
+        blocks = read_points(
+            source, self.responses[0], names[:count], names[count:], self.rows[rows]
+        )
+        return ((block, self._named(extras)) for block, extras in blocks)
+
+    def flat(self, new: Curves, offset: bool = True) -> tuple[list[np.ndarray | None], Extras]:
+        """The channels, and if asked for the offset, at the points of some curves."""
+        offsets = [self._extras[name] for name in self._extras if offset and name != "trials"]
+        source, names = self._pointwise.attach([*self._channels, *offsets], new)
+        values, count = [source.flat(name) for name in names], len(self._channels)
+        return [None, *values[:count]], self._named(values[count:])
+
+    def _named(self, values: Sequence[np.ndarray]) -> Extras:
+        named = dict(zip(self._extras, values, strict=False))
+        trials = named.pop("trials", None)
+        return Extras(reduce(add, named.values()) if named else None, trials)
+
+    def without_curves(self) -> Design:
+        """A copy that is light enough to send to other processes, and cannot read points."""
+        data = self.data.select()
+        return replace(self, data=data, _source=(data, []))
 
     @property
     def margins(self) -> tuple[tuple[int, ...], ...]:
@@ -84,26 +143,57 @@ class Design:
         return contrast_vector(expression, self.columns, self._coding.baselines())
 
 
-def build_design(formula: str, data: Curves, *, needs: str | Sequence[str] = ()) -> Design:
+def build_design(
+    formula: str,
+    data: Curves,
+    *,
+    needs: str | Sequence[str] = (),
+    functional: bool = False,
+    offset: str | None = None,
+    trials: str | None = None,
+) -> Design:
     """Apply `formula` to `data`.
 
     A curve is left out, with one warning, if it has no observed response, or lacks a covariate
-    that the formula or `needs` names.
+    that the formula or `needs` names. With `functional`, predictors may vary along curves, and
+    a point that lacks one is left out too. `offset` and `trials` name columns of either kind.
     """
     _require_curves(data)
     covariates = list(data.covariates.columns)
-    parsed = parse(formula, data.variables, covariates)
+    parsed, extras = _split_extras(parse(formula, data.variables, covariates), offset, trials)
     terms = [*parsed.fixed, *(term for bar in parsed.bars for term in bar.terms)]
     expressions = list(dict.fromkeys(expression for term in terms for expression in term))
-    names = list(dict.fromkeys([*parsed.variables, *_names(needs)]))
+    grouping = [*(name for bar in parsed.bars for name in bar.groups), *_names(needs)]
+    varying = [e for e in expressions if functional and set(e.variables) & set(data.variables)]
+    along = list(dict.fromkeys([*varying, *(e for channel in extras.values() for e in channel)]))
+    data.check(
+        [name for e in along for name in e.variables if name in data.variables or not e.code]
+    )
+    for expression in varying:
+        if leaked := set(expression.variables) & set(parsed.responses):
+            raise FormulaError(f"The response {leaked.pop()!r} cannot also be a predictor.")
+    expressions = [expression for expression in expressions if expression not in varying]
+    names = [name for expression in expressions for name in expression.variables]
+    names += [name for each in along for name in each.variables if name not in data.variables]
+    names = list(dict.fromkeys([*names, *grouping]))
     require_covariates(data, names)
-    for expression in expressions:
-        check_names(expression, covariates)
+    for expression in [*expressions, *along]:
+        check_names(expression, [*covariates, *data.variables])
 
     whole = {name: read_column(data, name) for name in names}
-    # Channels may be observed at different times, so each counts on its own.
-    counts = np.sum([data.observed_counts([name]) for name in parsed.responses], axis=0)
-    rows, left_out = _usable_curves(data, counts, whole)
+    # Several responses may be observed at different times, so each counts on its own.
+    counts = observed = np.sum([data.observed_counts([name]) for name in parsed.responses], axis=0)
+    read = list(dict.fromkeys(n for e in along for n in e.variables if n in data.variables))
+    if read:
+        counts = data.observed_counts([*parsed.responses, *read])
+    rows, left_out = _usable_curves(data, observed, counts, whole)
+    n_unpredictable = int((observed - counts)[rows].sum())
+    if n_unpredictable:
+        warn(
+            f"Left out {n_unpredictable:,} observed points at which {' or '.join(map(repr, read))} "
+            f"is missing, in {name_curves(data, rows[(observed > counts)[rows]])}.",
+            DataWarning,
+        )
     columns = _used_columns(data, rows, whole, expressions)
     coding, x = fit_coding(
         parsed.fixed, columns, len(rows), lambda at: name_curves(data, rows[at]), "the fixed terms"
@@ -111,6 +201,11 @@ def build_design(formula: str, data: Curves, *, needs: str | Sequence[str] = ())
     constant = np.zeros(x.shape[1], dtype=bool)
     for term in parsed.fixed:
         constant[list(coding.terms[term_name(term)])] = set(term) in map(set, parsed.constant)
+    random = build_random_terms(parsed.bars, data, rows, columns)
+    owners = [coding.channels(), *(term.channels() for term in random)]
+    channels = tuple(dict.fromkeys(channel for owner in owners for channel in owner if channel))
+    pointwise = Pointwise.learn(along, data)
+    source, sources = pointwise.attach([*channels, *extras.values()], data)
     return Design(
         formula=formula,
         responses=parsed.responses,
@@ -127,8 +222,13 @@ def build_design(formula: str, data: Curves, *, needs: str | Sequence[str] = ())
             if any(coding.factors[expression].levels for expression in term)
         ),
         constant=constant,
-        random=build_random_terms(parsed.bars, data, rows, columns),
+        random=random,
+        n_unpredictable=n_unpredictable,
         _coding=coding,
+        _channels=channels,
+        _extras=extras,
+        _pointwise=pointwise,
+        _source=(source, sources),
     )
 
 
@@ -143,6 +243,28 @@ def group_codes(design: Design, name: str | Sequence[str]) -> tuple[np.ndarray, 
     require_covariates(design.data, names)
     grouping = Grouping.of(design.data, names, design.rows)
     return grouping.codes, grouping.levels()
+
+
+def _split_extras(
+    parsed: Formula, offset: str | None, trials: str | None
+) -> tuple[Formula, dict[str, Channel]]:
+    """Take ``offset(...)`` out of the fixed terms, and list it with the columns given by option."""
+
+    def column(name: str) -> Channel:
+        (name,) = _names(name)
+        return (Expression(name, None, ((name, name),)),)
+
+    offsets = [t for t in parsed.fixed if any((e.code or "").startswith("offset(") for e in t)]
+    if any(len(term) > 1 for term in offsets):
+        raise FormulaError("An offset has no coefficient, so it cannot be in an interaction.")
+    fixed = tuple(term for term in parsed.fixed if term not in offsets)
+    if not fixed:
+        raise FormulaError("The formula has nothing but an offset. Add a term, or keep the 1.")
+    offsets += [] if offset is None else [column(offset)]
+    extras = {f"offset {position}": term for position, term in enumerate(offsets)}
+    if trials is not None:
+        extras["trials"] = column(trials)
+    return replace(parsed, fixed=fixed), extras
 
 
 def _names(names: object) -> list[str]:
@@ -163,10 +285,11 @@ def _require_curves(data: object) -> None:
 
 
 def _usable_curves(
-    data: Curves, counts: np.ndarray, columns: Mapping[str, Column]
+    data: Curves, observed: np.ndarray, counts: np.ndarray, columns: Mapping[str, Column]
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    lacking = {"no observed values": counts == 0}
+    lacking = {"no observed values": observed == 0}
     lacking |= {f"missing covariate {name!r}": pd.isna(values) for name, values in columns.items()}
+    lacking["no point with every functional predictor"] = counts == 0
     usable = np.ones(data.n_curves, dtype=bool)
     left_out = {}
     for reason, mask in lacking.items():

@@ -7,7 +7,7 @@ the size is known before anything is built, and no row or level is dropped silen
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -40,6 +40,7 @@ class Coding:
     factors: dict[Expression, Factor]
     products: tuple[Product, ...]
     fitted: dict[str, Column]  # the covariates that the terms read, on the fitted curves
+    varying: frozenset[Expression]  # those that vary along a curve; they count as 1 in the matrix
 
     def encode(self, new: Curves) -> np.ndarray:
         """The matrix of new curves."""
@@ -63,6 +64,10 @@ class Coding:
                 raise DataError(f"Give one value for {name!r}, not {value!r}.")
             given[name] = pd.Series([value]).to_numpy().repeat(n)
         return self._matrix(given, n, lambda rows: "the values given").mean(axis=0)
+
+    def channels(self) -> list[tuple[Expression, ...]]:
+        """For each column, the expressions that multiply it along a curve."""
+        return _channels(self.products, self.varying)
 
     def baselines(self) -> set[str]:
         """The names that reference levels would have as columns. Their coefficients are zero."""
@@ -102,7 +107,10 @@ class Coding:
                     f"{expression.name} depends on the other curves, so it cannot be applied to "
                     "new values. Use center() or scale(), or make it a column before fitting."
                 )
-        values = {key: factor.values(columns, where) for key, factor in self.factors.items()}
+        values = {
+            key: np.ones((n, 1)) if key in self.varying else factor.values(columns, where)
+            for key, factor in self.factors.items()
+        }
         return _assemble(self.products, values, n, self.columns, where)
 
 
@@ -115,12 +123,24 @@ def _powers(expression: Expression) -> list[tuple[str, int]]:
 
 
 def fit_coding(
-    terms: Sequence[Term], columns: Mapping[str, Column], n: int, where: Namer, place: str
+    terms: Sequence[Term],
+    columns: Mapping[str, Column],
+    n: int,
+    where: Namer,
+    place: str,
 ) -> tuple[Coding, np.ndarray]:
-    """Learn the coding of `terms` and give their checked matrix. `place` names them in errors."""
-    factors, values = {}, {}
+    """Learn the coding of `terms` and give their checked matrix. `place` names them in errors.
+
+    An expression that reads anything beyond `columns` varies along curves.
+    """
+    factors, values, varying = {}, {}, set()
     for expression in dict.fromkeys(factor for term in terms for factor in term):
-        factors[expression], values[expression] = fit_factor(expression, columns, where)
+        if all(name in columns for name in expression.variables):
+            factors[expression], values[expression] = fit_factor(expression, columns, where)
+        else:
+            varying.add(expression)
+            factors[expression] = Factor(expression, Block((expression.name,)))
+            values[expression] = np.ones((n, 1))
 
     products: list[Product] = []
     positions: dict[str, tuple[int, ...]] = {}
@@ -150,10 +170,28 @@ def fit_coding(
         twice = next(name for name in names if names.count(name) > 1)
         raise FormulaError(f"Two columns would be named {twice!r}. Rename the covariate or level.")
     matrix = _assemble(products, values, n, names, where)
-    check_rank(matrix, _spreads(products, values), names, positions, place)
+    spreads, channels = _spreads(products, values), _channels(products, varying)
+    # Columns on different channels can be told apart only once the curves are read.
+    for channel in dict.fromkeys(channels):
+        own = [position for position, other in enumerate(channels) if other == channel]
+        places = {
+            term: tuple(own.index(i) for i in at if i in own) for term, at in positions.items()
+        }
+        part = matrix if len(own) == width else matrix[:, own]
+        check_rank(part, spreads[own], [names[i] for i in own], places, place)
     matrix.flags.writeable = False
-    read = {name: columns[name] for expression in factors for name in expression.variables}
-    return Coding(names, positions, factors, tuple(products), read), matrix
+    read = {name: columns[name] for key in factors if key not in varying for name in key.variables}
+    return Coding(names, positions, factors, tuple(products), read, frozenset(varying)), matrix
+
+
+def _channels(
+    products: Sequence[Product], varying: Collection[Expression]
+) -> list[tuple[Expression, ...]]:
+    return [
+        tuple(sorted((key for key, _ in parts if key in varying), key=lambda key: key.name))
+        for parts in products
+        for _ in range(prod(len(block.names) for _, block in parts))
+    ]
 
 
 def _products(

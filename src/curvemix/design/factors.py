@@ -75,7 +75,7 @@ def _functions() -> dict[str, Any]:
     # Lagging and hashing have no meaning for a table with one row per curve.
     usable = {name: item for name, item in TRANSFORMS.items() if name not in ("lag", "hashed")}
     python = {name: getattr(builtins, name) for name in _BUILTINS}
-    return {**python, "sqrt": np.sqrt, **usable, "C": _mark_labels}
+    return {**python, "sqrt": np.sqrt, "offset": np.asarray, **usable, "C": _mark_labels}
 
 
 def check_names(expression: Expression, covariates: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from curvemix.design.coding import Coding, fit_coding
 from curvemix.design.columns import Column, Grouping, name_curves
-from curvemix.design.syntax import Bar, term_name
+from curvemix.design.syntax import Bar, Expression, term_name
 from curvemix.errors import FormulaError, ModelError
 
 if TYPE_CHECKING:
@@ -40,6 +40,10 @@ class RandomTerm:
     slope_variables: tuple[str, ...]
     _grouping: Grouping = field(repr=False)
     _coding: Coding = field(repr=False)
+
+    def channels(self) -> list[tuple[Expression, ...]]:
+        """For each column, the expressions that multiply it along a curve."""
+        return self._coding.channels()
 
     def named_in(self, new: Curves) -> bool:
         """Whether new curves say which group they belong to."""

@@ -233,6 +233,10 @@ class Subspace(Basis):
         return self.matrix.T @ self.parent.penalty @ self.matrix
 
     @property
+    def null_dimension(self) -> int:
+        return self.size - int(np.linalg.matrix_rank(self.penalty, hermitian=True, rtol=1e-12))
+
+    @property
     def constant(self) -> np.ndarray:
         one = self.parent.constant
         return np.eye(self.size)[0] * (one @ one) / (one @ self.matrix[:, 0])

@@ -74,3 +74,9 @@ def matrix_roots(matrices: np.ndarray) -> np.ndarray:
     """R with R'R equal to each positive semidefinite matrix; its largest rows come last."""
     values, vectors = np.linalg.eigh(matrices)
     return np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
+
+
+def cholesky_roots(matrices: np.ndarray) -> np.ndarray:
+    """As `matrix_roots`, faster, and exact to about twelve digits."""
+    jitter = 1e-12 * np.einsum("...ii->...", matrices)[..., None] + 1e-100
+    return np.linalg.cholesky(add_diagonal(matrices, jitter)).mT

@@ -14,6 +14,8 @@ import numpy as np
 
 # The degrees of freedom match the statistic's tail near this squared critical value.
 _TAIL = 10.0
+# Below this leverage, two terms of a series give the correction to six digits.
+_SLIGHT = 0.015
 _DF_TABLE = np.geomspace(1, 1e7, 200)
 _TAIL_TABLE = _DF_TABLE * np.log1p(_TAIL / _DF_TABLE)
 
@@ -28,6 +30,8 @@ class Leverage:
     """(window,) middle times."""
     presence: np.ndarray
     """(window, unit) multiplier of each unit's information within each window."""
+    local: np.ndarray | None = None
+    """(window, unit, rank, p) roots within the windows, where the columns change over time."""
 
     @cached_property
     def _correction(self) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +41,11 @@ class Leverage:
         if self.roots.shape[1] == 1:
             hat, axes = (solved * self.roots).sum(axis=-1), np.ones((1, 1))
         else:
-            hat, axes = np.linalg.eigh(solved @ self.roots.mT)
+            matrices = solved @ self.roots.mT
+            traces = np.einsum("gii->g", matrices)[:, None]
+            if traces.max() < _SLIGHT:
+                return solved / 2 + 3 / 8 * matrices @ solved, traces
+            hat, axes = np.linalg.eigh(matrices)
         # A direction that one unit fits exactly leaves no residual to enlarge.
         left = np.sqrt(np.where(hat < 1 - 1e-8, 1 - hat, np.inf))
         gain = np.where(np.isfinite(left), 1 / (left * (1 + left)), -1.0)
@@ -67,17 +75,18 @@ class Leverage:
         Returns, per window, the share of the true variance that it captures and its degrees of
         freedom; and the true variance, averaged over windows.
         """
-        roots, weights = self.roots, self.presence
-        flat = roots.reshape(-1, roots.shape[-1])
-        information = (flat.T * np.repeat(weights, roots.shape[1], axis=1)[:, None]) @ flat
-        inverse = np.linalg.inv(information + 1e-9 * flat.T @ flat)
+        roots, weights = self.roots[None] if self.local is None else self.local, self.presence
+        p = len(contrast)
+        flat, whole = roots.reshape(len(roots), -1, p), self.roots.reshape(-1, p)
+        information = (flat.mT * np.repeat(weights, roots.shape[2], axis=1)[:, None]) @ flat
+        inverse = np.linalg.inv(information + 1e-9 * whole.T @ whole)
         direction = inverse @ contrast
-        along = np.einsum("grp,wp->wgr", roots, direction)
+        along = (direction @ whole.T).reshape(len(direction), *self.roots.shape[:2])
         corrected = direction[:, None] + np.einsum("wgr,grp->wgp", along, self._correction[0])
-        along = np.einsum("grp,wgp->wgr", roots, corrected)
+        along = np.einsum("...rp,...p->...r", roots, corrected)
         # The estimate is a quadratic form with matrix Q = diag(own) - shared M^-1 shared'.
-        own = weights * (along**2).sum(axis=-1)
-        shared = weights[..., None] * np.einsum("wgr,grp->wgp", along, roots)
+        own = weights * np.einsum("wgr,wgr->wg", along, along)
+        shared = weights[..., None] * np.einsum("...r,...rp->...p", along, roots)
         variance = direction @ contrast
         expected = own.sum(axis=1) - np.einsum("wpq,wpq->w", shared.mT @ shared, inverse)
         tilt = _TAIL / np.maximum(expected, 1e-6 * variance)[:, None]

@@ -97,3 +97,13 @@ def restrict(blocks: np.ndarray, active: np.ndarray) -> np.ndarray:
         return blocks
     mask = to_blocks(active, len(blocks))
     return blocks * (mask[:, :, None] & mask[:, None, :])
+
+
+def pointwise_blocks(blocks: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(time, p, p) covariance of the curves at (time, K) basis `rows`, from their coefficients'."""
+    if len(blocks) > 1:
+        return np.tensordot(rows**2, blocks, 1)
+    size = rows.shape[1]
+    p = blocks.shape[-1] // size
+    parts = ((rows @ part).reshape(-1, p, size) for part in blocks.reshape(p, size, -1))
+    return np.stack([np.vecdot(part, rows[:, None]) for part in parts], axis=1)

@@ -45,6 +45,8 @@ class LeastSquares:
     gaps: tuple[np.ndarray, np.ndarray] | None = None
     """Where few points are missing: the normal matrix without gaps, in K blocks, and the missing
     points' (point, p, K) design rows. They give the inverse at a fraction of the cost."""
+    slant: np.ndarray | None = None
+    """(p, K) slope in the coefficients of a further term of the REML criterion."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class _Criterion:
         shrunk = from_blocks(np.einsum("fii->fi", inverse) * diagonal, self.p).sum(axis=1)
         edf = self.problem.active.sum(axis=1) - shrunk
         coefficients = from_blocks(theta, self.p)
+        if self.problem.slant is not None:
+            criterion += np.vdot(self.problem.slant, coefficients)
         rss = float(max(total - np.vdot(theta, self.rhs + diagonal * theta), 1e-15 * total))
         return Smooth(coefficients, smoothing, inverse, shrinkage, edf, rss, criterion), deviance
 
@@ -129,6 +133,8 @@ class _Criterion:
         hessian -= self._by_term(fit.inverse**2, fit.shrinkage)
         if self.scale is None:
             hessian -= np.outer(penalty, penalty) / (scale * deviance)
+        if self.problem.slant is not None:
+            slope = slope - (multiply(fit.inverse, self.problem.slant) * pull).sum(axis=1)
         return slope - self.rank, hessian
 
     def _by_term(self, blocks: np.ndarray, weights: np.ndarray) -> np.ndarray:

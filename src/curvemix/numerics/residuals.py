@@ -9,20 +9,15 @@ import numpy as np
 
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.regressors import Projector, Regressors, plain_points, zero_filled
 
 
 def residual_blocks(
     blocks: Iterable[Block], x: np.ndarray, basis: Basis, coefficients: np.ndarray
 ) -> Iterator[Block]:
     """Subtract each curve's row of `x` times the (p, K) coefficient curves."""
-    on_grid = None
-    for rows, times, (values,) in blocks:
-        if times.ndim == 2:
-            fitted = basis.combine(times, x[rows] @ coefficients)
-        else:
-            on_grid = basis.combine(times, coefficients) if on_grid is None else on_grid
-            fitted = x[rows] @ on_grid
-        yield Block(rows, times, (np.subtract(values, fitted, out=fitted),))
+    residuals = Regressors.plain(x).residuals(plain_points(blocks), basis, coefficients)
+    return (points.block for points in residuals)
 
 
 @dataclass(frozen=True)
@@ -38,17 +33,10 @@ class Projections:
 def project_blocks(blocks: Iterable[Block], n_curves: int, basis: Basis) -> Projections:
     """Multiply every curve by the basis."""
     products, squares = np.empty((n_curves, basis.size)), np.empty(n_curves)
-    on_grid = None
+    projector = Projector(basis)
     for rows, times, (values,) in blocks:
-        squares[rows] = np.einsum("nt,nt->n", values, values)
-        if np.isnan(squares[rows]).any():
-            values = np.where(np.isnan(values), 0, values)
-            squares[rows] = np.einsum("nt,nt->n", values, values)
-        if times.ndim == 2:
-            products[rows] = basis.project(times, values)
-        else:
-            on_grid = basis.evaluate(times) if on_grid is None else on_grid
-            products[rows] = values @ on_grid
+        values = zero_filled(values)
+        products[rows], squares[rows] = projector(times, values), np.vecdot(values, values)
     return Projections(products, squares)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +12,7 @@ from scipy import sparse
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.batched import matrix_roots
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.regressors import Points, Regressors, plain_points
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class TimeSums:
     balanced: bool
     """Whether `xx` is the same at every time."""
 
+    def transformed(self, transform: np.ndarray) -> TimeSums:
+        """The sums for the columns x @ transform."""
+        return replace(self, xx=transform.T @ self.xx @ transform, xy=self.xy @ transform)
+
 
 def outer_rows(x: np.ndarray) -> np.ndarray:
     """(n, p * p) products of each row with itself."""
@@ -37,46 +43,75 @@ def outer_rows(x: np.ndarray) -> np.ndarray:
 
 def sum_by_time(blocks: Iterable[Block], x: np.ndarray, shift: float) -> TimeSums:
     """Sum over curves, for the response minus `shift` and one row of `x` per curve."""
-    n, p = x.shape
-    shared = np.zeros((p, p))
-    n_complete = 0
+    return sum_points(plain_points(blocks), Regressors.plain(x), shift)
+
+
+def sum_points(points: Iterable[Points], x: Regressors, shift: float = 0.0) -> TimeSums:
+    """Sum over curves, for the response minus `shift`."""
+    blocks = iter(points)
+    first = next(blocks)
+    add = _sum_on_grid if first.times.ndim == 1 else _sum_scattered
+    times, counts, xx, xy, yy = add(chain([first], blocks), x, shift)
+    used = counts > 0
+    uniform = len(first.channels) == 1 and first.channels[0] is None
+    if balanced := uniform and bool((counts[used] == len(x.scalars)).all()):
+        xx = np.broadcast_to(x.pieces[0].T @ x.pieces[0], (used.sum(), *xx.shape[1:]))
+    else:
+        xx = xx[used]
+    return TimeSums(times[used], counts[used], xx, xy[used], yy[used], balanced)
+
+
+def _across(first: np.ndarray, second: np.ndarray | None, scalars: np.ndarray) -> np.ndarray:
+    """(time, column) sums over curves of first x second x scalar."""
+    if second is not None and scalars.shape[1] == 1 and (scalars == 1).all():
+        return np.einsum("nt,nt->t", first, second)[:, None]
+    return (first if second is None else first * second).T @ scalars
+
+
+def _sum_on_grid(points: Iterable[Points], x: Regressors, shift: float) -> tuple[np.ndarray, ...]:
     zero: np.ndarray = np.zeros(())
-    counts = xx = xy = yy = zero
-    scattered = []
-    for rows, times, (values,) in blocks:
-        y = values - shift
-        if times.ndim == 2:
-            curve, point = np.nonzero(~np.isnan(y))
-            scattered.append((np.arange(n)[rows][curve], times[curve, point], y[curve, point]))
-            continue
-        part = complete = x[rows]
+    counts = yy = zero
+    pairs, sides = dict.fromkeys(x.pairs(), zero), dict.fromkeys(x.members, zero)
+    for rows, times, values, given in points:  # noqa: B007
+        y, channels = values - shift, list(given)
         squares = np.einsum("nt,nt->t", y, y)
+        counts = counts + len(y)
         if np.isnan(squares).any():
             missing = np.isnan(y)
-            gappy = missing.any(axis=1)
-            seen = (~missing[gappy]).astype(float)
-            counts, xx = counts + seen.sum(axis=0), xx + seen.T @ outer_rows(part[gappy])
-            complete = part[~gappy]
             y[missing] = 0
-            squares = np.einsum("nt,nt->t", y, y)
-        shared += complete.T @ complete
-        n_complete += len(complete)
-        xy, yy = xy + y.T @ part, yy + squares
-    if scattered:
-        curve, t, y = map(np.concatenate, zip(*scattered, strict=True))
-        times, index, counts = np.unique(t, return_inverse=True, return_counts=True)
-        incidence = sparse.coo_array((np.ones(len(y)), (index, curve)), (len(times), n))
-        xx = incidence @ outer_rows(x)
-        incidence.data = y
-        xy, yy = incidence @ x, np.bincount(index, y * y)
-    counts = np.broadcast_to(counts + n_complete, times.shape)
-    used = counts > 0
-    balanced = bool((counts[used] == n).all())
-    if balanced:
-        xx = np.broadcast_to(x.T @ x, (used.sum(), p, p))
-    else:
-        xx = xx[used].reshape(-1, p, p) + shared
-    return TimeSums(times[used], counts[used], xx, xy[used], yy[used], balanced)
+            squares, counts = np.einsum("nt,nt->t", y, y), counts - missing.sum(axis=0)
+            channels[0] = (~missing).astype(float) if given[0] is None else given[0]
+        yy = yy + squares
+        for c, own in x.members.items():
+            sides[c] = sides[c] + _across(y, given[c], x.scalars[rows][:, own])
+        for c, d in pairs:
+            products, last = x.products(rows, c, d), channels[d]
+            sums = products.sum(axis=0) if last is None else _across(last, given[c], products)
+            pairs[c, d] = pairs[c, d] + sums
+    p = len(x.channel)
+    xx, xy = np.empty((len(times), p, p)), np.empty((len(times), p))
+    for c, own in x.members.items():
+        xy[:, own] = sides[c]
+    for (c, d), sums in pairs.items():
+        a, b = x.members[c], x.members[d]
+        xx[:, a[:, None], b] = xx[:, b, a[:, None]] = sums.reshape(-1, len(a), len(b))
+    if x.varying:
+        xx, xy = x.transform.T @ xx @ x.transform, xy @ x.transform
+    return times, np.broadcast_to(counts, times.shape), xx, xy, yy
+
+
+def _sum_scattered(points: Iterable[Points], x: Regressors, shift: float) -> tuple[np.ndarray, ...]:
+    pieces = []
+    for rows, times, values, channels in points:
+        seen = ~np.isnan(values)
+        curve = np.arange(len(x.scalars))[rows][np.nonzero(seen)[0]]
+        columns = x.at(curve, [None if f is None else f[seen] for f in channels])
+        pieces.append((times[seen], columns, values[seen] - shift))
+    t, columns, y = map(np.concatenate, zip(*pieces, strict=True))
+    times, index, counts = np.unique(t, return_inverse=True, return_counts=True)
+    by_time = sparse.csc_array((np.ones(len(t)), index, np.arange(len(t) + 1)))
+    xx = (by_time @ outer_rows(columns)).reshape(len(times), *2 * columns.shape[1:])
+    return times, counts, xx, by_time @ (columns * y[:, None]), by_time @ (y * y)
 
 
 def right_hand_side(sums: TimeSums, basis: Basis) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curvemix.numerics.leverage import Leverage
-from curvemix.numerics.mode_blocks import combine_rows, contract, multiply
+from curvemix.numerics.mode_blocks import combine_rows, contract, multiply, pointwise_blocks
 
 # Below this share, the residuals say too little about a contrast's own variance to scale up.
 _LEAST_CAPTURED = 0.05
@@ -38,12 +38,17 @@ class Errors:
     """Times at which `inflation` of the sampling variance and its `df` are known."""
     inflation: np.ndarray
     df: np.ndarray
+    least: np.ndarray | None = None
+    """A floor for the sampling covariance, at each time."""
 
     def standard_errors(self, rows: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Standard errors and degrees of freedom of `rows` @ coefficients, located at `t`."""
         sampling = np.maximum(np.einsum("tk,tk->t", rows @ self.sampling, rows), 1e-300)
         sampling *= np.interp(t, self.centres, self.inflation)
-        total = sampling + np.maximum(np.einsum("tk,tk->t", rows @ self.bias, rows), 0)
+        known = sampling
+        if self.least is not None:
+            known = np.maximum(sampling, np.vecdot(rows @ self.least, rows))
+        total = known + np.maximum(np.einsum("tk,tk->t", rows @ self.bias, rows), 0)
         # Only the sampling part is estimated from the units (Satterthwaite).
         noisiness = np.interp(t, self.centres, 1 / self.df) * (sampling / total) ** 2
         return np.sqrt(total), 1 / np.maximum(noisiness, 1e-7)
@@ -62,6 +67,8 @@ class Uncertainty:
     """Of the summed scores, in blocks."""
     leverage: Leverage | None = None
     df: float = np.inf
+    least: np.ndarray | None = None
+    """A covariance of the summed scores that no sampling variance may fall below, in blocks."""
 
     def sampling(self, smoother: Smoother, contrast: np.ndarray) -> np.ndarray:
         """(K, K) sampling covariance of one combination of the p curves."""
@@ -81,18 +88,13 @@ class Uncertainty:
             influence = multiply(gain, self.scores)
         if influence is None:
             blocks = blocks + gain @ self.covariance @ gain.mT
-        p, size = smoother.coefficients.shape
-        covariance = np.zeros((len(rows), p, p))
-        if len(blocks) > 1:
-            covariance += np.tensordot(rows**2, blocks, 1)
-        if len(blocks) > 1 and influence is None:
-            return covariance
-        # One curve at a time, since the joint covariance of many terms would not fit in memory.
-        for a in range(p):
-            part = blocks[0, a * size : (a + 1) * size] if len(blocks) == 1 else 0.0
-            if influence is not None:
-                part = part + influence[:, a].T @ influence.reshape(len(influence), -1)
-            covariance[:, a] += np.einsum("tbk,tk->tb", (rows @ part).reshape(-1, p, size), rows)
+        covariance = pointwise_blocks(blocks, rows)
+        if influence is not None:
+            _, p, size = influence.shape
+            # One curve at a time, since the joint covariance of many terms would not fit in memory.
+            for a in range(p):
+                part = rows @ (influence[:, a].T @ influence.reshape(len(influence), -1))
+                covariance[:, a] += np.vecdot(part.reshape(-1, p, size), rows[:, None])
         return covariance
 
     def of(self, smoothers: list[Smoother], contrast: np.ndarray) -> list[Errors]:
@@ -119,6 +121,7 @@ class Uncertainty:
                 np.sum([w * self.sampling(smoother, c) for c, w in pieces], axis=0),
                 contract(smoother.bias, contrast) + rounding**2 * np.eye(coefficients.shape[1]),
                 *(centres, inflation, df),
+                None if self.least is None else contract(smoother.gain, contrast, self.least),
             )
             for smoother in smoothers
         ]

@@ -10,6 +10,7 @@ import numpy as np
 from curvemix.design import Design
 from curvemix.errors import FitWarning, ModelError, warn
 from curvemix.models.bases import BasisChoice, PrincipalComponents
+from curvemix.models.family import Family
 from curvemix.models.regression.least_squares import fit_least_squares
 from curvemix.models.regression.mixed import fit_mixed
 from curvemix.models.regression.problem import Problem, Smoothing, set_up
@@ -26,15 +27,18 @@ def fit_regression(
     errors: str,
     cluster: str | Sequence[str] | None = None,
     random: RandomOptions | None = None,
+    family: str = "gaussian",
 ) -> RegressionModel:
     """Fit by least squares or, given `random`, under an estimated covariance."""
     units = find_units(design, cluster)
     chosen: BasisChoice | Basis = basis
     if isinstance(basis, PrincipalComponents):
         chosen = _principal_basis(set_up(replace(design, random=()), basis, "reml"), basis)
-    problem = set_up(design, chosen, smoothing)
+    problem = set_up(design, chosen, smoothing, Family.of(family, design))
     if problem.extrapolated:
         warn(problem.extrapolation_note(), FitWarning)
+    if problem.separated:
+        warn(problem.separated, FitWarning)
     if random is None:
         return fit_least_squares(problem, errors, units)
     return fit_mixed(problem, random, errors, units)

@@ -1,32 +1,45 @@
-"""Penalised least squares, with robust or independence-based errors."""
+"""Penalised least squares or likelihood, with robust or independence-based errors."""
 
 from __future__ import annotations
 
+from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel, Units
-from curvemix.models.regression.units import find_leverage, least_squares_roots, sum_by_unit
+from curvemix.models.regression.units import least_squares_leverage, total_by_unit
 from curvemix.numerics.penalised import fit_lightly, fit_penalised
-from curvemix.numerics.residuals import project_blocks
 from curvemix.numerics.uncertainty import Smoother, Uncertainty
+
+# Where events are few, residuals can be too. So a robust variance is at least this share of the
+# family's own, for curves as units and for clusters, within which contrasts can be more precise.
+_LEAST_SHARE = 0.6, 0.2
 
 
 def fit_least_squares(problem: Problem, errors: str, units: Units) -> RegressionModel:
     """Fit as if all points were independent, and then allow for their correlation, or not."""
-    x, equations = problem.columns.x, problem.equations
-    smooth = fit_penalised(equations, problem.smoothing)
-    df = max(equations.n_points - smooth.edf.sum(), 1.0)
-    noise = smooth.rss / df
+    if problem.family.gaussian:
+        smooth = fit_penalised(problem.equations, problem.smoothing)
+        df = max(problem.equations.n_points - smooth.edf.sum(), 1.0)
+        noise = smooth.rss / df
+    else:
+        problem, smooth = fit_generalised(problem)
+        df, noise = float("inf"), 1.0
+    equations, regressors = problem.equations, problem.columns.regressors
     if errors == "independent":
         fits = [smooth]
         uncertainty = Uncertainty(covariance=noise * equations.normal, df=df)
     else:
         light = fit_lightly(equations, smooth, problem.detail)
         fits = [smooth, light]
-        left = project_blocks(problem.residuals(light.coefficients), len(x), problem.spectrum.modes)
-        roots = least_squares_roots(problem, units)
-        leverage = find_leverage(problem, units, roots, light.edf)
-        scores = leverage.correct(sum_by_unit(units, x, left.products))
-        uncertainty = Uncertainty(scores, None, leverage)
+        leverage = least_squares_leverage(problem, units, light.edf)
+        scores = regressors.scores(
+            problem.residual_points(light.coefficients), problem.spectrum.modes
+        )
+        least = _LEAST_SHARE[units.count < len(units.codes)] * equations.normal
+        uncertainty = Uncertainty(
+            leverage.correct(total_by_unit(units, scores)),
+            leverage=leverage,
+            least=None if problem.family.gaussian else least,
+        )
     smoothers = [
         Smoother(
             problem.unshifted(fit.coefficients),

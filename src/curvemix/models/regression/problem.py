@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, starmap
 
 import numpy as np
 
 from curvemix.design import Design
 from curvemix.errors import FormulaError, ModelError, OptionError, first_few, unknown_name
 from curvemix.models.bases import BasisChoice, PrincipalComponents
-from curvemix.models.standardise import Columns, standardise
+from curvemix.models.family import Family, Linearised
+from curvemix.models.regression.separation import separation_note
+from curvemix.models.standardise import Columns, intercept_columns, standardise
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.blocks import Block
 from curvemix.numerics.coverage import blind_spots, common_values
 from curvemix.numerics.mode_blocks import from_blocks, leading_modes, null_projector, regroup
 from curvemix.numerics.penalised import LeastSquares
-from curvemix.numerics.residuals import residual_blocks
+from curvemix.numerics.regressors import Points, Regressors
 from curvemix.numerics.resolution import needed_size
 from curvemix.numerics.spectrum import Spectrum, diagonalise
 from curvemix.numerics.time_sums import (
@@ -24,7 +27,7 @@ from curvemix.numerics.time_sums import (
     missing_rows,
     normal_matrix,
     right_hand_side,
-    sum_by_time,
+    sum_points,
 )
 
 Smoothing = str | float | Sequence[float] | Mapping[str, float] | np.ndarray
@@ -32,6 +35,7 @@ Smoothing = str | float | Sequence[float] | Mapping[str, float] | np.ndarray
 # With gaps, all columns x basis functions are solved together.
 MAX_COEFFICIENTS = 6000
 _DEFAULT_COEFFICIENTS = 1500
+_GAUSSIAN = Family()
 
 
 @dataclass(frozen=True)
@@ -53,15 +57,38 @@ class Problem:
     """The value that all curves share at each of the `times`; NaN where they differ."""
     extrapolated: dict[str, tuple[float, float]]
     """The coefficients that some times cannot estimate, with the first and last such time."""
+    family: Family = _GAUSSIAN
+    separated: str = ""
+    """Says where a binary or count response does not vary, if it does not."""
+    linearised: bool = False
+    """Whether `points` and `equations` are those of weighted least squares for the family ..."""
+    around: np.ndarray | None = None
+    """... at these coefficients; None starts from the data themselves."""
 
     @property
     def complete(self) -> np.ndarray:
         """Mask of the curves that are observed at all the `times`."""
         return self.design.counts == len(self.times)
 
+    def points(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Points]:
+        """Some of the curves used, as least squares is to see them."""
+        if self.linearised:
+            return (local.points for local in self.linearisations(rows))
+        return starmap(self.family.observed, self.design.points(rows))
+
+    def linearisations(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Linearised]:
+        """The family's likelihood, approximated `around` the current coefficients."""
+        regressors, link = self.columns.regressors.take(rows), None
+        fitted = (
+            None if self.around is None else regressors.fitter(self.spectrum.modes, self.around)
+        )
+        for points, extras in self.design.points(rows):
+            link = None if fitted is None else fitted(points)
+            yield self.family.linearise(points, extras, link)
+
     def blocks(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Block]:
-        """The response of some of the curves used."""
-        return self.design.data.blocks(self.design.responses, self.design.rows[rows])
+        """The response of `points`."""
+        return (points.block for points in self.points(rows))
 
     def unshifted(self, coefficients: np.ndarray) -> np.ndarray:
         """Coefficients for the response itself."""
@@ -91,26 +118,32 @@ class Problem:
             + varying.sum() * np.linalg.slogdet(modes.matrix)[1]
         )
 
-    def residuals(self, coefficients: np.ndarray) -> Iterator[Block]:
+    def residual_points(self, coefficients: np.ndarray) -> Iterator[Points]:
         whole = self.unshifted(coefficients)
-        return residual_blocks(self.blocks(), self.columns.x, self.spectrum.modes, whole)
+        return self.columns.regressors.residuals(self.points(), self.spectrum.modes, whole)
+
+    def residuals(self, coefficients: np.ndarray) -> Iterator[Block]:
+        return (points.block for points in self.residual_points(coefficients))
 
 
-def set_up(design: Design, choice: BasisChoice | Basis, smoothing: Smoothing) -> Problem:
-    """Read the curves once, settle the basis, and check that the model can be estimated."""
+def read_sums(design: Design, family: Family) -> tuple[Columns, float, TimeSums]:
+    """Standardise the columns, and sum them with the response, less a shift, at each time."""
     if len(design.responses) > 1:
         raise FormulaError(
             f"A regression has one response, not {first_few(design.responses)}. Fit each alone."
         )
-    fixed = _fixed_smoothing(design, smoothing)
-    columns = standardise(design)
-
-    def blocks() -> Iterator[Block]:
-        return design.data.blocks(design.responses, design.rows)
-
+    points = starmap(family.observed, design.points())
+    first = next(points)
     # Any value near the data will do: it keeps a large offset out of the sums of squares.
-    shift = float(np.nanmean(next(blocks()).values[0][0])) if columns.unity.any() else 0.0
-    sums = sum_by_time(blocks(), columns.x, shift)
+    shift = float(np.nanmean(first.y[0])) if family.gaussian and intercept_columns(design) else 0.0
+    if design.channel_of().any():
+        raw = Regressors(design.x, design.channel_of(), np.eye(len(design.columns)))
+        sums = sum_points(chain([first], points), raw, shift)
+        columns = standardise(design, sums.xx.sum(axis=0) / sums.counts.sum())
+        sums = sums.transformed(columns.transform)
+    else:
+        columns = standardise(design)
+        sums = sum_points(chain([first], points), columns.regressors, shift)
     if len(sums.times) < 3:
         raise ModelError(
             f"{design.responses[0]!r} is observed at only {len(sums.times)} distinct times, and a "
@@ -121,14 +154,25 @@ def set_up(design: Design, choice: BasisChoice | Basis, smoothing: Smoothing) ->
             f"{design.responses[0]!r} is {shift:g} at every point, so there is nothing to "
             "explain. Check that the formula names the right response."
         )
+    return columns, shift, sums
+
+
+def set_up(
+    design: Design, choice: BasisChoice | Basis, smoothing: Smoothing, family: Family = _GAUSSIAN
+) -> Problem:
+    """Read the curves once, settle the basis, and check that the model can be estimated."""
+    fixed = _fixed_smoothing(design, smoothing)
+    columns, shift, sums = read_sums(design, family)
     basis, (needed, detail) = choice, needed_size(sums, len(design.rows))
     if isinstance(basis, BasisChoice):
-        basis = basis.on(sums.times, _default_size(needed, sums, design, basis, fixed))
+        basis = basis.on(
+            sums.times, _default_size(needed, sums, design, basis, fixed, family.gaussian)
+        )
     spectrum = diagonalise(basis, sums.times)
-    equations = _equations(sums, spectrum, design, columns.x)
+    equations = normal_equations(sums, spectrum, design, None if design.channels else columns.x)
     _check_estimable(equations, fixed, design, basis)
     common = np.full(len(sums.times), np.nan)
-    if columns.unity.any() and not design.constant.any():
+    if family.gaussian and columns.unity.any() and not design.constant.any():
         common = shift + common_values(sums, columns.unity, len(design.rows))
     blind = blind_spots(sums, columns.transform, ~design.constant)
     extrapolated = {
@@ -136,35 +180,49 @@ def set_up(design: Design, choice: BasisChoice | Basis, smoothing: Smoothing) ->
         for name, lost in zip(design.columns, blind, strict=True)
         if lost.any()
     }
+    separated = "" if family.gaussian else separation_note(design, family, columns, sums)
+    family = family.bounded(len(design.rows)) if separated else family
     return Problem(
-        design, columns, shift, sums.times, spectrum, equations, fixed, detail, common, extrapolated
+        *(design, columns, shift, sums.times, spectrum, equations, fixed, detail),
+        *(common, extrapolated, family, separated),
     )
 
 
 def _default_size(
-    needed: int, sums: TimeSums, design: Design, choice: BasisChoice, fixed: np.ndarray
+    needed: int,
+    sums: TimeSums,
+    design: Design,
+    choice: BasisChoice,
+    fixed: np.ndarray,
+    gaussian: bool,
 ) -> int:
     if choice.k and not isinstance(choice, PrincipalComponents):
         return choice.k
     p, n_times = len(design.columns), len(sums.times)
     size = min(needed, max(10, design.counts.sum() // (4 * p)))
-    if not sums.balanced:
+    if not (sums.balanced and gaussian):
         size = min(size, max(10, _DEFAULT_COEFFICIENTS // p))
     if (fixed == 0).any():
         size = min(size, max(2 * n_times // 3, min(n_times, 6)))
     return max(int(size), 4)
 
 
-def _equations(sums: TimeSums, spectrum: Spectrum, design: Design, x: np.ndarray) -> LeastSquares:
+def normal_equations(
+    sums: TimeSums, spectrum: Spectrum, design: Design, x: np.ndarray | None = None
+) -> LeastSquares:
+    """The equations for the modes. Given the curves' columns `x`, a few gaps cost little."""
     p, size, gaps = len(design.columns), spectrum.modes.size, None
     if sums.balanced:
         normal = len(sums.times) * spectrum.energy[:, None, None] * sums.xx[0]
     elif p * size > MAX_COEFFICIENTS:
         raise ModelError(
-            f"{p} columns x {size} basis functions make {p * size} coefficients; with gaps or "
-            f"irregular times the limit is {MAX_COEFFICIENTS}. Use fewer terms or a smaller basis."
+            f"{p} columns x {size} basis functions make {p * size} coefficients; for this "
+            f"model and these times the limit is {MAX_COEFFICIENTS}. Use fewer terms or a smaller basis."
         )
-    elif (missing := missing_rows(sums, x, spectrum.modes, p * size // 3)) is not None:
+    elif (
+        x is not None
+        and (missing := missing_rows(sums, x, spectrum.modes, p * size // 3)) is not None
+    ):
         whole = len(sums.times) * spectrum.energy[:, None, None] * (x.T @ x)
         flat, gaps = missing.reshape(len(missing), -1), (whole, missing)
         normal = regroup(whole, 1) - flat.T @ flat

@@ -10,11 +10,13 @@ from curvemix.design import Design, group_codes
 from curvemix.errors import FitWarning, ModelError, warn
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import Units
-from curvemix.numerics.bases import SplineBasis
-from curvemix.numerics.batched import matrix_roots
+from curvemix.numerics.bases import FourierBasis, SplineBasis
+from curvemix.numerics.batched import cholesky_roots, matrix_roots
 from curvemix.numerics.leverage import Leverage
 from curvemix.numerics.mixed.elimination import summing_matrix
-from curvemix.numerics.residuals import observed_blocks, project_blocks
+from curvemix.numerics.regressors import Regressors
+
+_MOST_UNITS_BY_WINDOW = 300
 
 
 def find_units(design: Design, cluster: str | Sequence[str] | None) -> Units:
@@ -34,29 +36,74 @@ def sum_by_unit(units: Units, weights: np.ndarray, values: np.ndarray) -> np.nda
     return summed.reshape(units.count, weights.shape[1], -1)
 
 
-def least_squares_roots(problem: Problem, units: Units) -> np.ndarray:
-    """Roots of each unit's information about the columns when all points weigh the same."""
-    x = problem.columns.x * np.sqrt(problem.design.counts)[:, None]
-    if units.count == len(x):
-        return x[np.argsort(units.codes), None]
-    return matrix_roots(sum_by_unit(units, x, x))
+def total_by_unit(units: Units, values: np.ndarray) -> np.ndarray:
+    """Sums along the first axis, from curves to units."""
+    if units.count == len(values) and (np.diff(units.codes) > 0).all():
+        return values
+    total = sum_by_unit(units, np.ones((len(values), 1)), values.reshape(len(values), -1))
+    return total.reshape(-1, *values.shape[1:])
+
+
+def least_squares_leverage(problem: Problem, units: Units, edf: np.ndarray) -> Leverage:
+    """Leverage when no allowance is made for correlation."""
+    regressors = problem.columns.regressors
+    if not regressors.varying:
+        windows, seen = _presence(problem, units, edf)
+        x = problem.columns.x * np.sqrt(seen.sum(axis=1))[:, None]
+        if units.count == len(x):
+            return _leverage(units, x[np.argsort(units.codes), None], windows, seen)
+        return _leverage(units, matrix_roots(sum_by_unit(units, x, x)), windows, seen)
+    if units.count > _MOST_UNITS_BY_WINDOW:
+        windows, seen = _presence(problem, units, edf)
+        whole = regressors.information(problem.points(), FourierBasis(0, 1, 1))[:, 0]
+        return _leverage(units, cholesky_roots(total_by_unit(units, whole)), windows, seen)
+    # A few curves can dominate a functional predictor at one time, and others at another.
+    windows = _windows(problem, units, edf)
+    local = total_by_unit(units, regressors.information(problem.points(), windows))
+    roots = cholesky_roots(local.sum(axis=1))
+    local = local[:, 1:-1].swapaxes(0, 1)
+    used = local.any(axis=(1, 2, 3))
+    centres = np.linspace(windows.start, windows.stop, len(used))[used]
+    presence = np.ones((len(centres), units.count))
+    return _checked(units, Leverage(roots, centres, presence, cholesky_roots(local[used])))
 
 
 def find_leverage(problem: Problem, units: Units, roots: np.ndarray, edf: np.ndarray) -> Leverage:
-    """Add how each unit's presence varies over windows about as wide as the smoother."""
-    centres, presence = problem.times[:1], np.ones((1, units.count))
-    if not problem.complete.all():
-        start, stop = problem.times[[0, -1]]
-        # Many units need less correction, and make each window dearer.
-        intervals = int(min(1.5 * edf.max(), len(problem.times) - 1, max(10, 6000 / units.count)))
-        windows = SplineBasis(start, stop, intervals + 3)
-        counts = problem.design.counts
-        seen = project_blocks(observed_blocks(problem.blocks()), len(counts), windows).products
-        seen = sum_by_unit(units, np.ones((len(counts), 1)), seen)[:, 0].T
-        presence = seen[1:-1] / seen.sum(axis=0)
-        used = presence.any(axis=1)
-        centres, presence = np.linspace(start, stop, intervals + 1)[used], presence[used]
-    leverage = Leverage(roots, centres, presence)
+    """Add to the roots of each unit's information how its presence varies over time."""
+    return _leverage(units, roots, *_presence(problem, units, edf))
+
+
+def _windows(problem: Problem, units: Units, edf: np.ndarray) -> SplineBasis:
+    """Weights about as wide as the smoother. Many units need fewer, and make each dearer."""
+    intervals = min(1.5 * edf.max(), len(problem.times) - 1, max(10, 6000 / units.count))
+    return SplineBasis(problem.times[0], problem.times[-1], max(int(intervals), 1) + 3)
+
+
+def _presence(
+    problem: Problem, units: Units, edf: np.ndarray
+) -> tuple[SplineBasis | None, np.ndarray]:
+    """Windows, unless all times are alike, and the (curve, window) weight of points in each."""
+    counts = problem.design.counts
+    if problem.complete.all() and not problem.linearised:
+        return None, counts[:, None].astype(float)
+    windows = _windows(problem, units, edf)
+    ones = Regressors.plain(np.ones((len(counts), 1)))
+    return windows, ones.information(problem.points(), windows)[..., 0, 0]
+
+
+def _leverage(
+    units: Units, roots: np.ndarray, windows: SplineBasis | None, seen: np.ndarray
+) -> Leverage:
+    if windows is None:
+        return _checked(units, Leverage(roots, np.zeros(1), np.ones((1, units.count))))
+    seen = total_by_unit(units, seen).T
+    presence = seen[1:-1] / np.maximum(seen.sum(axis=0), 1e-300)
+    used = presence.any(axis=1)
+    centres = np.linspace(windows.start, windows.stop, len(used))[used]
+    return _checked(units, Leverage(roots, centres, presence[used]))
+
+
+def _checked(units: Units, leverage: Leverage) -> Leverage:
     alone = leverage.saturated
     if alone.all():
         raise ModelError(

@@ -1,0 +1,158 @@
+"""The distribution of a response, and the weighted least squares that approximates it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from curvemix.design import Design, Extras
+from curvemix.errors import DataError, OptionError, check_choice, first_few
+from curvemix.numerics.regressors import Points, zero_filled
+
+FAMILIES = ("gaussian", "binomial", "poisson")
+# Each response moves towards the mean by this many observations in all. No ordinary fit notices,
+# and one with separation stays finite.
+_PRIOR_COUNT = 0.02
+# Where there is separation, each time gets this fraction of an event, which bounds the link.
+_SEPARATED_COUNT = 0.05
+_LINK_LIMIT = 30.0
+
+
+@dataclass(frozen=True)
+class Family:
+    """A statsmodels family with its canonical link. Responses are per trial."""
+
+    name: str = "gaussian"
+    mean: float = 0.0
+    """Of the response; for counts, per unit of exposure."""
+    pull: float = 0.0
+
+    @classmethod
+    def of(cls, name: str, design: Design) -> Family:
+        """Check the response against the family."""
+        check_choice("family", name, FAMILIES)
+        if "trials" in design.extras and name != "binomial":
+            raise OptionError("trials belongs to family='binomial'.")
+        if name == "gaussian":
+            return cls()
+        total = size = 0.0
+        invalid = []
+        for (rows, times, y, _), (offset, trials) in design.points():
+            counts, most = zero_filled(y), 1 if trials is None else trials
+            bad = (counts < 0) | (np.abs(counts - np.rint(counts)) > 1e-6)
+            if name == "binomial":
+                bad |= (counts > most) | (most != np.rint(most))
+            if bad.any():
+                curve = design.rows[rows][np.nonzero(bad)[0]]
+                invalid.append([curve, np.broadcast_to(times, y.shape)[bad], y[bad]])
+            exposure = np.exp(offset) if name == "poisson" and offset is not None else most
+            total, size = total + counts.sum(), size + (~np.isnan(y) * exposure).sum()
+        if invalid:
+            raise _invalid(name, design, *np.concatenate(invalid, axis=1))
+        if not np.isfinite(size):
+            raise DataError("The offset is too large. It is on the log scale: give log(exposure).")
+        if total == 0 or (name == "binomial" and total == size):
+            what = "zero" if total == 0 else "a success"
+            raise DataError(f"{design.responses[0]!r} is {what} at every point: nothing varies.")
+        return cls(name, float(total / size), _PRIOR_COUNT / design.counts.sum())
+
+    def bounded(self, n_curves: int) -> Family:
+        """The family for data in which some stretch of time has no events."""
+        rate = min(self.mean, 1 - self.mean) if self.name == "binomial" else max(self.mean, 1e-300)
+        return replace(self, pull=min(_SEPARATED_COUNT / (n_curves * rate), 0.01))
+
+    @property
+    def gaussian(self) -> bool:
+        return self.name == "gaussian"
+
+    @property
+    def link_name(self) -> str:
+        return {"gaussian": "identity", "binomial": "logit", "poisson": "log"}[self.name]
+
+    @cached_property
+    def _family(self) -> Any:
+        from statsmodels.genmod import families
+
+        return getattr(families, self.name.capitalize())()
+
+    def inverse_link(self, link: np.ndarray) -> np.ndarray:
+        if self.gaussian:
+            return link
+        return self._family.link.inverse(np.clip(link, -_LINK_LIMIT, _LINK_LIMIT))
+
+    def observed(self, points: Points, extras: Extras) -> Points:
+        """The response on a scale at which its curves can be compared: less the offset."""
+        y = points.y
+        if extras.trials is not None:
+            y = y / np.maximum(extras.trials, 1)
+        if extras.offset is not None and self.name != "binomial":
+            y = y - extras.offset if self.gaussian else y * np.exp(-extras.offset)
+        return points._replace(y=y)
+
+    def linearise(self, points: Points, extras: Extras, link: np.ndarray | None) -> Linearised:
+        """Approximate the likelihood near `link`, which excludes the offset, or near the data."""
+        offset = 0.0 if extras.offset is None else extras.offset
+        centre = self.mean * np.exp(offset) if self.name == "poisson" else self.mean
+        y = points.y if extras.trials is None else points.y / np.maximum(extras.trials, 1)
+        y = y + self.pull * (centre - y)
+        if link is None:
+            whole = self._family.link((zero_filled(y) + centre) / 2)
+        else:
+            whole = np.clip(link + offset, -_LINK_LIMIT, _LINK_LIMIT)
+        mean = self._family.link.inverse(whole)
+        # With a canonical link, the variance is also the slope of the mean.
+        variance = self._family.variance(mean)
+        weights = variance if extras.trials is None else variance * extras.trials
+        working = whole - offset + (y - mean) / variance
+        return Linearised(self, points, working, weights, mean, y, extras.trials)
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """One block's working response and weights."""
+
+    family: Family
+    original: Points
+    working: np.ndarray
+    weights: np.ndarray
+    mean: np.ndarray
+    y: np.ndarray
+    trials: np.ndarray | None
+
+    @property
+    def points(self) -> Points:
+        return self.original.weighted(self.working, self.weights)
+
+    @property
+    def skew(self) -> np.ndarray:
+        """Derivative of the log weight with respect to the link."""
+        return 1 - 2 * self.mean if self.family.name == "binomial" else np.ones_like(self.mean)
+
+    def deviance(self) -> float:
+        """Minus twice the log-likelihood, without the terms that depend on the data alone."""
+        if self.family.name == "binomial":
+            each = self.y * np.log(self.mean) + (1 - self.y) * np.log1p(-self.mean)
+        else:
+            each = self.y * np.log(self.mean) - self.mean
+        return -2 * float(np.nansum(each if self.trials is None else each * self.trials))
+
+
+def _invalid(
+    name: str, design: Design, curve: np.ndarray, t: Iterable[float], y: Iterable[float]
+) -> DataError:
+    labels = design.data.labels(curve[:5].astype(int))
+    places = [f"{v:g} in {label} at {at:g}" for label, at, v in zip(labels, t, y, strict=False)]
+    if name == "poisson":
+        rule = "a count: a whole number of at least 0. For rates, give the counts and an offset"
+    elif "trials" in design.extras:
+        rule = "a whole number of successes, from 0 to a whole number of trials. Correct these"
+    else:
+        rule = "0 or 1. For successes out of several trials, name their column with trials="
+    return DataError(
+        f"{design.responses[0]!r} is invalid at {len(curve):,} points ({first_few(places)}"
+        f"{', ...' if len(curve) > 5 else ''}). With family={name!r} it must be {rule}."
+    )

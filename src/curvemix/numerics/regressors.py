@@ -1,0 +1,196 @@
+"""Design columns that may vary along a curve, as products of a scalar and a channel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from curvemix.numerics.bases import Basis
+from curvemix.numerics.blocks import Block
+
+
+class Points(NamedTuple):
+    """A `Block` of the response, with the curves that multiply the design columns."""
+
+    rows: slice | np.ndarray
+    times: np.ndarray
+    y: np.ndarray
+    """NaN where the response or any channel is unobserved."""
+    channels: tuple[np.ndarray | None, ...]
+    """Zero where `y` is NaN. The first belongs to scalar columns, and None stands for 1."""
+
+    @property
+    def block(self) -> Block:
+        return Block(self.rows, self.times, (self.y,))
+
+    def weighted(self, y: np.ndarray, weights: np.ndarray) -> Points:
+        """The points whose plain least squares is the weighted least squares of `y`."""
+        root = np.sqrt(weights)
+        y = root * y
+        root[np.isnan(y)] = 0
+        return self._replace(y=y, channels=tuple(times(root, f) for f in self.channels))
+
+
+def plain_points(blocks: Iterable[Block]) -> Iterator[Points]:
+    """Points for a design without channels."""
+    return (Points(rows, t, y, (None,)) for rows, t, (y,) in blocks)
+
+
+def times(values: np.ndarray, channel: np.ndarray | None) -> np.ndarray:
+    """Multiply by a channel."""
+    return values if channel is None else values * channel
+
+
+@dataclass(frozen=True)
+class Regressors:
+    """Raw column k is `scalars[:, k]` times channel `channel[k]`, and
+    the model's are raw @ transform.
+
+    Without channels, the transform is the identity.
+    """
+
+    scalars: np.ndarray
+    """(curve, p)"""
+    channel: np.ndarray
+    transform: np.ndarray
+
+    @classmethod
+    def plain(cls, x: np.ndarray) -> Regressors:
+        return cls(x, np.zeros(x.shape[1], np.intp), np.eye(x.shape[1]))
+
+    @property
+    def varying(self) -> bool:
+        """Whether any column varies along a curve."""
+        return bool(self.channel.any())
+
+    @cached_property
+    def members(self) -> dict[int, np.ndarray]:
+        """The raw columns of each channel that has some."""
+        return {int(c): np.flatnonzero(self.channel == c) for c in np.unique(self.channel)}
+
+    @cached_property
+    def pieces(self) -> dict[int, np.ndarray]:
+        """(curve, p) weights of each channel in the model's columns."""
+        if not self.varying:
+            return {0: self.scalars}
+        return {c: self.scalars[:, own] @ self.transform[own] for c, own in self.members.items()}
+
+    def pairs(self) -> Iterator[tuple[int, int]]:
+        return combinations_with_replacement(self.members, 2)
+
+    def products(self, rows: slice | np.ndarray, c: int, d: int) -> np.ndarray:
+        """(curve, columns of c * columns of d) products of two channels' scalars."""
+        own = self.scalars[rows]
+        products = own[:, self.members[c], None] * own[:, None, self.members[d]]
+        return products.reshape(len(own), -1)
+
+    def at(self, curve: np.ndarray, channels: list[np.ndarray | None]) -> np.ndarray:
+        """(point, p) columns at flat points, given each channel's values there."""
+        raw = self.scalars[curve]
+        for c, own in self.members.items():
+            if (values := channels[c]) is not None:
+                raw[:, own] *= values[:, None]
+        return raw @ self.transform
+
+    def take(self, rows: np.ndarray | slice) -> Regressors:
+        return Regressors(self.scalars[rows], self.channel, self.transform)
+
+    def fitter(self, basis: Basis, coefficients: np.ndarray) -> Callable[[Points], np.ndarray]:
+        """A function that sums a block's columns times their (p, K) coefficient curves."""
+        raw, on_grid = self.transform @ coefficients, []
+
+        def fitted(block: Points) -> np.ndarray:
+            if block.times.ndim == 1 and not on_grid:
+                on_grid.append(basis.combine(block.times, raw))
+            total = None
+            for c, own in self.members.items():
+                scalars, channel = self.scalars[block.rows][:, own], block.channels[c]
+                if not on_grid:
+                    part = basis.combine(block.times, scalars @ raw[own])
+                elif channel is not None and len(own) == 1 and (scalars == 1).all():
+                    part = on_grid[0][own]
+                else:
+                    part = scalars @ on_grid[0][own]
+                part = times(part, channel)
+                total = part if total is None else np.add(total, part, out=total)
+            assert total is not None
+            return total
+
+        return fitted
+
+    def residuals(
+        self, points: Iterable[Points], basis: Basis, coefficients: np.ndarray
+    ) -> Iterator[Points]:
+        """The same points, with the fitted curves taken from the response."""
+        fitter = self.fitter(basis, coefficients)
+        for block in points:
+            fitted = fitter(block)
+            yield block._replace(y=np.subtract(block.y, fitted, out=fitted))
+
+    def quadratic(self, block: Points, grid: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+        """x'Mx at each point of a block, for (time, p, p) matrices M on a grid of its times."""
+        raw = self.transform @ matrices @ self.transform.T
+        place = np.minimum(np.searchsorted(grid, block.times), len(grid) - 1)
+        total = np.zeros(block.y.shape)
+        for c, d in self.pairs():
+            own = raw[:, self.members[c][:, None], self.members[d]].reshape(len(raw), -1)[place]
+            products = self.products(block.rows, c, d) * (1 + (c != d))
+            part = products @ own.T if place.ndim == 1 else (own @ products[..., None])[..., 0]
+            total += times(times(part, block.channels[c]), block.channels[d])
+        return total
+
+    def scores(self, points: Iterable[Points], basis: Basis) -> np.ndarray:
+        """(curve, p, K) sums over each curve of column x basis function x response."""
+        raw = np.empty((*self.scalars.shape, basis.size))
+        projector = Projector(basis)
+        for rows, t, y, channels in points:
+            y = zero_filled(y)
+            for c, own in self.members.items():
+                product = projector(t, times(y, channels[c]))
+                for k in own:
+                    raw[rows, k] = self.scalars[rows, k, None] * product
+        return self.transform.T @ raw if self.varying else raw
+
+    def information(self, points: Iterable[Points], windows: Basis) -> np.ndarray:
+        """(curve, window, p, p) sums over each curve of window x column x column."""
+        n, p = self.scalars.shape
+        raw, projector = np.empty((n, windows.size, p, p)), Projector(windows)
+        for block in points:
+            rows, channels = np.arange(n)[block.rows], list(block.channels)
+            if channels[0] is None:
+                channels[0] = (~np.isnan(block.y)).astype(float)
+            for c, d in self.pairs():
+                first = channels[c]
+                assert first is not None
+                sums = projector(block.times, times(first, channels[d]))
+                a, b = self.members[c], self.members[d]
+                part = sums[..., None] * self.products(rows, c, d)[:, None]
+                part = part.reshape(*sums.shape, len(a), len(b))
+                raw[np.ix_(rows, range(windows.size), a, b)] = part
+                raw[np.ix_(rows, range(windows.size), b, a)] = part.mT
+        return self.transform.T @ raw @ self.transform
+
+
+def zero_filled(values: np.ndarray) -> np.ndarray:
+    """The values with 0 for NaN, copied only if they hold any."""
+    return np.where(np.isnan(values), 0, values) if np.isnan(values.min()) else values
+
+
+class Projector:
+    """B'y for block after block, evaluating the basis once if they share a grid."""
+
+    def __init__(self, basis: Basis) -> None:
+        self.basis = basis
+        self._on_grid: np.ndarray | None = None
+
+    def __call__(self, t: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if t.ndim == 2:
+            return self.basis.project(t, values)
+        if self._on_grid is None:
+            self._on_grid = self.basis.evaluate(t)
+        return values @ self._on_grid
