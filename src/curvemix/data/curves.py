@@ -160,14 +160,19 @@ class Curves:
                 valid = [*self.variables, *contents.covariates.columns]
                 raise DataError(unknown_name("column", name, valid))
 
-    def blocks(self, names: str | Iterable[str], rows: Any = None) -> Iterator[Block]:
+    def blocks(
+        self, names: str | Iterable[str], rows: Any = None, *, check: bool = True
+    ) -> Iterator[Block]:
         """Read the curves `rows` (by default all) a bounded number of cells at a time.
 
         `Block.rows` are positions within `rows`. Curves at their own times come grouped by length.
+        Infinite values are an error; skip that `check` just after `observed_counts` has made it.
         """
         names = columns.as_names(names)
         index = None if rows is None else selection.positions(rows, self.n_curves)
         blocks = self._contents.layout.blocks([self._stored(name) for name in names], index)
+        if not check:
+            return blocks
         return (self._without_infinities(block, names) for block in blocks)
 
     def observed_counts(self, names: str | Iterable[str]) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from curvemix.numerics.blocks import Block
 
-GRID_BLOCK_CELLS = 2**18
+GRID_BLOCK_CELLS = 2**16
 # Smaller, because kernels evaluate a whole basis at each cell of a ragged block.
 RAGGED_BLOCK_CELLS = 2**16
 # Padding this many cells costs less than handling one more block.

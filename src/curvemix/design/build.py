@@ -96,10 +96,9 @@ class Design:
     def points(self, rows: np.ndarray | slice = slice(None)) -> Iterator[tuple[Points, Extras]]:
         """The response and channels of some of the curves used, with their offset and trials."""
         source, names = self._source
-        count = len(self._channels)
-        blocks = read_points(
-            source, self.responses[0], names[:count], names[count:], self.rows[rows]
-        )
+        gappy = source.grid is None or bool((self.counts < len(source.grid)).any())
+        names = [self.responses[0], *names]
+        blocks = read_points(source, names, len(self._channels), self.rows[rows], gappy)
         return ((block, self._named(extras)) for block, extras in blocks)
 
     def flat(self, new: Curves, offset: bool = True) -> tuple[list[np.ndarray | None], Extras]:
@@ -181,11 +180,11 @@ def build_design(
         check_names(expression, [*covariates, *data.variables])
 
     whole = {name: read_column(data, name) for name in names}
-    # Several responses may be observed at different times, so each counts on its own.
-    counts = observed = np.sum([data.observed_counts([name]) for name in parsed.responses], axis=0)
     read = list(dict.fromkeys(n for e in along for n in e.variables if n in data.variables))
-    if read:
-        counts = data.observed_counts([*parsed.responses, *read])
+    # Several responses may be observed at different times, so each counts on its own.
+    counts = observed = np.sum([data.observed_counts([y, *read]) for y in parsed.responses], axis=0)
+    if read and (counts < data.lengths).any():
+        observed = data.observed_counts(parsed.responses)
     rows, left_out = _usable_curves(data, observed, counts, whole)
     n_unpredictable = int((observed - counts)[rows].sum())
     if n_unpredictable:

@@ -87,15 +87,14 @@ def _namer(data: Curves, curve: np.ndarray) -> Namer:
 
 
 def read_points(
-    data: Curves, response: str, channels: Sequence[str], extras: Sequence[str], rows: np.ndarray
+    data: Curves, names: Sequence[str], count: int, rows: np.ndarray, gappy: bool
 ) -> Iterator[tuple[Points, tuple[np.ndarray, ...]]]:
-    """The response with its channels, and further variables. A point needs them all."""
-    for own, times, (y, *others) in data.blocks([response, *channels, *extras], rows):
-        if others and any(np.isnan(values.min()) for values in (y, *others)):
+    """The response, `count` channels, and any further variables. A point needs them all."""
+    for own, times, (y, *others) in data.blocks(names, rows, check=False):
+        if others and gappy:
             missing = np.isnan(y)
             for values in others:
                 missing |= np.isnan(values)
             y = np.where(missing, np.nan, y)
             others = [np.where(missing, 0, values) for values in others]
-        count = len(channels)
         yield Points(own, times, y, (None, *others[:count])), tuple(others[count:])

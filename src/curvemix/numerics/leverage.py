@@ -12,6 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
+from curvemix.numerics.batched import add_diagonal
+from curvemix.numerics.regressors import Outer
+
 # The degrees of freedom match the statistic's tail near this squared critical value.
 _TAIL = 10.0
 # Below this leverage, two terms of a series give the correction to six digits.
@@ -65,9 +68,16 @@ class Leverage:
         unseen = contrasts @ vectors[:, values < 1e-10 * values[-1]]
         return (unseen**2).sum(axis=1) > 1e-10 * (contrasts**2).sum(axis=1)
 
-    def correct(self, scores: np.ndarray) -> np.ndarray:
+    def correct(self, scores: np.ndarray | Outer) -> np.ndarray | Outer:
         """Enlarge (unit, p, K) scores so that their squares are unbiased (HC2, CR2)."""
-        return scores + self.roots.mT @ (self._correction[0] @ scores)
+        if isinstance(scores, Outer):
+            return Outer(self._enlarge(scores.weights[..., None])[..., 0], scores.values)
+        return self._enlarge(scores)
+
+    def _enlarge(self, scores: np.ndarray) -> np.ndarray:
+        if self.roots.shape[1] == 1:
+            return scores * (1 + np.vecdot(self._correction[0], self.roots))[..., None]
+        return np.matmul(add_diagonal(self.roots.mT @ self._correction[0], 1.0), scores)
 
     def calibrate(self, contrast: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Describe the sandwich variance of a contrast under the working model.

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 _N_PATHS = 512
-_HEIGHTS = np.array([0.0, 0.7, 1.5, 2.3, 3.1, 4.2, 6.5, 12.0, 40.0])
+_HEIGHTS = np.array([0.0, 1.0, 2.2, 3.2, 5.0, 15.0])
 _TABLE = np.concatenate([np.linspace(0, 6, 61)[:-1], np.geomspace(6, 1e5, 50)])
 # Roughness is averaged within 32 stretches, then blurred over about a fifth of the curve.
 _MIDDLES = (np.arange(32) + 0.5) / 32
@@ -74,7 +74,7 @@ def multiplicity(loadings: np.ndarray, df: float) -> Multiplicity:
         np.greater(np.abs(paths, out=paths), np.float32(_HEIGHTS[i]), out=paths)
         shares[i] = 1 / np.maximum(ones @ paths, 1)
     stretches = shares.reshape(len(_HEIGHTS), len(_BLUR), -1).mean(axis=2)
-    roughness = _BLUR @ stretches[4:6].sum(axis=0)
+    roughness = _BLUR @ stretches[3:5].sum(axis=0)
     # The power tempers an estimate of roughness that is noisy with few units.
     weights = np.clip(roughness.mean() / roughness, 1 / 6, 6) ** 0.75
     looks = n_times * stretches @ weights / len(weights)

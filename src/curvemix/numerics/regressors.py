@@ -36,6 +36,16 @@ class Points(NamedTuple):
         return self._replace(y=y, channels=tuple(times(root, f) for f in self.channels))
 
 
+class Outer(NamedTuple):
+    """(n, p, K) outer products, kept as their (n, p) and (n, K) factors."""
+
+    weights: np.ndarray
+    values: np.ndarray
+
+    def expanded(self) -> np.ndarray:
+        return self.weights[:, :, None] * self.values[:, None]
+
+
 def plain_points(blocks: Iterable[Block]) -> Iterator[Points]:
     """Points for a design without channels."""
     return (Points(rows, t, y, (None,)) for rows, t, (y,) in blocks)
@@ -144,36 +154,38 @@ class Regressors:
             total += times(times(part, block.channels[c]), block.channels[d])
         return total
 
-    def scores(self, points: Iterable[Points], basis: Basis) -> np.ndarray:
+    def scores(self, points: Iterable[Points], basis: Basis) -> np.ndarray | Outer:
         """(curve, p, K) sums over each curve of column x basis function x response."""
-        raw = np.empty((*self.scalars.shape, basis.size))
+        products = {c: np.empty((len(self.scalars), basis.size)) for c in self.members}
         projector = Projector(basis)
         for rows, t, y, channels in points:
             y = zero_filled(y)
-            for c, own in self.members.items():
-                product = projector(t, times(y, channels[c]))
-                for k in own:
-                    raw[rows, k] = self.scalars[rows, k, None] * product
-        return self.transform.T @ raw if self.varying else raw
+            for c in self.members:
+                products[c][rows] = projector(t, times(y, channels[c]))
+        if not self.varying:
+            return Outer(self.scalars, products[0])
+        pieces = np.stack(list(self.pieces.values()), axis=2)
+        return pieces @ np.stack(list(products.values()), axis=1)
 
-    def information(self, points: Iterable[Points], windows: Basis) -> np.ndarray:
-        """(curve, window, p, p) sums over each curve of window x column x column."""
-        n, p = self.scalars.shape
-        raw, projector = np.empty((n, windows.size, p, p)), Projector(windows)
-        for block in points:
-            rows, channels = np.arange(n)[block.rows], list(block.channels)
-            if channels[0] is None:
-                channels[0] = (~np.isnan(block.y)).astype(float)
+    def information(self, points: Iterable[Points], windows: Basis | None) -> np.ndarray:
+        """(curve, window, p, p) sums over each curve of window x column x column.
+
+        Without `windows` there is one, of weight 1.
+        """
+        count = max(self.members) + 1
+        sums = np.zeros((len(self.scalars), 1 if windows is None else windows.size, count, count))
+        projector = windows and Projector(windows)
+        for rows, t, y, channels in points:
+            unit = (~np.isnan(y)).astype(float) if channels[0] is None else channels[0]
             for c, d in self.pairs():
-                first = channels[c]
-                assert first is not None
-                sums = projector(block.times, times(first, channels[d]))
-                a, b = self.members[c], self.members[d]
-                part = sums[..., None] * self.products(rows, c, d)[:, None]
-                part = part.reshape(*sums.shape, len(a), len(b))
-                raw[np.ix_(rows, range(windows.size), a, b)] = part
-                raw[np.ix_(rows, range(windows.size), b, a)] = part.mT
-        return self.transform.T @ raw @ self.transform
+                first, second = (unit if f is None else f for f in (channels[c], channels[d]))
+                each = (
+                    projector(t, first * second) if projector else np.vecdot(first, second)[:, None]
+                )
+                sums[rows, :, c, d] = sums[rows, :, d, c] = each
+        raw = sums[..., self.channel[:, None], self.channel]
+        raw *= (self.scalars[:, :, None] * self.scalars[:, None])[:, None]
+        return self.transform.T @ raw @ self.transform if self.varying else raw
 
 
 def zero_filled(values: np.ndarray) -> np.ndarray:

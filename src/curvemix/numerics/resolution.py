@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 from scipy import fft
 
+from curvemix.numerics.bases import SplineBasis
 from curvemix.numerics.time_sums import TimeSums
 
 _SMALLEST = 30
+_COARSE = 16
 _CUTS = np.array([20, 30, 45, 68, 100, 150, 200])
 _MOST_CELLS = 2048
 # Detail counts when it reaches this many standard errors of the pointwise estimate ...
@@ -32,10 +34,13 @@ def needed_size(sums: TimeSums, n_curves: int) -> tuple[int, np.ndarray]:
     n_cells = int(min((times[-1] - times[0]) / np.diff(times).min() + 1.5, 4 * len(times), finest))
     cells = np.linspace(times[0], times[-1], n_cells)
     estimate, se = (np.array([np.interp(cells, times, c) for c in a.T]) for a in (estimate, se))
-    # A cosine series mistakes a slope at either end for detail; a polynomial takes it out.
-    trend = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, n_cells), 9))[0]
-    power = fft.dct(estimate - (estimate @ trend) @ trend.T, norm="ortho")
     cuts = _CUTS[n_cells - 4 > _CUTS, None, None]
+    if not len(cuts):
+        return size, np.full(sums.xy.shape[1], size)
+    # A cosine series mistakes a slope at either end for detail; a coarse spline takes it out.
+    trend = SplineBasis(cells[0], cells[-1], _COARSE).evaluate(cells)
+    coarse = trend @ np.linalg.solve(trend.T @ trend, trend.T @ estimate.T)
+    power = fft.dct(estimate - coarse.T, norm="ortho")
     frequency = np.arange(n_cells)
     octave = (frequency >= cuts) & (frequency < 2 * cuts)
     detail = np.abs(fft.idct(power * octave, norm="ortho")) / se

@@ -43,6 +43,11 @@ def diagonalise(basis: Basis, times: np.ndarray) -> Spectrum:
             f"{len(times)} distinct times are too few for {basis}. Use a smaller basis."
         ) from None
     free = basis.null_dimension
+    # The smoothest modes of a large basis are nearly tied, and come out mixed. Solve for them again.
+    if (count := min(basis.size // 16, int((share < 0.5).sum()))) > free:
+        lead = vectors[:, :count]
+        share[:count], turn = np.linalg.eigh(balance * lead.T @ (basis.penalty @ lead))
+        vectors[:, :count] = lead @ turn
     share = np.concatenate([np.zeros(free), np.clip(share[free:], 1e-15, 1)])
     # Turn the unpenalised modes among themselves so that the constant comes first.
     turn = np.linalg.qr((vectors[:, :free].T @ gram @ basis.constant)[:, None], "complete")[0]

@@ -73,12 +73,12 @@ def _sum_on_grid(points: Iterable[Points], x: Regressors, shift: float) -> tuple
     counts = yy = zero
     pairs, sides = dict.fromkeys(x.pairs(), zero), dict.fromkeys(x.members, zero)
     for rows, times, values, given in points:  # noqa: B007
-        y, channels = values - shift, list(given)
+        y, channels = values - shift if shift else values, list(given)
         squares = np.einsum("nt,nt->t", y, y)
         counts = counts + len(y)
         if np.isnan(squares).any():
             missing = np.isnan(y)
-            y[missing] = 0
+            y = np.where(missing, 0, y)
             squares, counts = np.einsum("nt,nt->t", y, y), counts - missing.sum(axis=0)
             channels[0] = (~missing).astype(float) if given[0] is None else given[0]
         yy = yy + squares

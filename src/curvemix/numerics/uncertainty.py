@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from curvemix.numerics.leverage import Leverage
 from curvemix.numerics.mode_blocks import combine_rows, contract, multiply, pointwise_blocks
+from curvemix.numerics.regressors import Outer
 
 # Below this share, the residuals say too little about a contrast's own variance to scale up.
 _LEAST_CAPTURED = 0.05
@@ -61,7 +63,7 @@ class Uncertainty:
     Degrees of freedom come from `leverage` if that is given, and are `df` otherwise.
     """
 
-    scores: np.ndarray | None = None
+    scores: np.ndarray | Outer | None = None
     """(unit, p, K), corrected for leverage."""
     covariance: np.ndarray | None = None
     """Of the summed scores, in blocks."""
@@ -70,14 +72,29 @@ class Uncertainty:
     least: np.ndarray | None = None
     """A covariance of the summed scores that no sampling variance may fall below, in blocks."""
 
+    @cached_property
+    def _full(self) -> np.ndarray:
+        assert self.scores is not None
+        return self.scores.expanded() if isinstance(self.scores, Outer) else self.scores
+
+    @cached_property
+    def _meat(self) -> np.ndarray:
+        flat = self._full.reshape(len(self._full), -1)
+        return (flat.T @ flat)[None]
+
     def sampling(self, smoother: Smoother, contrast: np.ndarray) -> np.ndarray:
         """(K, K) sampling covariance of one combination of the p curves."""
+        gain = smoother.gain
         if smoother.draws is not None:
             influence = contrast @ smoother.draws
-        elif self.scores is not None:
-            influence = combine_rows(smoother.gain, contrast, self.scores)
+        elif self.scores is None:
+            return contract(gain, contrast, self.covariance)
+        elif isinstance(self.scores, Outer) and len(gain) > 1:
+            influence = (self.scores.weights @ (contrast @ gain).T) * self.scores.values
+        elif len(gain) == 1 and len(self._full) > 2 * gain.shape[-1]:
+            return contract(gain, contrast, self._meat)
         else:
-            return contract(smoother.gain, contrast, self.covariance)
+            influence = combine_rows(gain, contrast, self._full)
         return influence.T @ influence
 
     def pointwise(self, smoother: Smoother, rows: np.ndarray) -> np.ndarray:
@@ -85,7 +102,7 @@ class Uncertainty:
         gain, blocks = smoother.gain, smoother.bias @ smoother.bias.mT
         influence = smoother.draws
         if influence is None and self.scores is not None:
-            influence = multiply(gain, self.scores)
+            influence = multiply(gain, self._full)
         if influence is None:
             blocks = blocks + gain @ self.covariance @ gain.mT
         covariance = pointwise_blocks(blocks, rows)

@@ -58,6 +58,12 @@ def plot_comparison(panels: Sequence[Panel]) -> Figure:
         curves.set_title(fill(panel.title, 42), loc="left", fontsize="medium", **AS_TEXT)
         curves.tick_params(labelbottom=False)
         gap.axhline(0, color="0.75", lw=0.8)
+        middle = float(np.nanmean(panel.r))
+        if middle and np.ptp(panel.r) < 1e-3 * abs(middle):  # a flat curve would magnify rounding
+            low, high = curves.get_ylim()
+            curves.set_ylim(
+                min(low, middle - abs(middle) / 20), max(high, middle + abs(middle) / 20)
+            )
         gap.plot(panel.x, panel.python - panel.r, color="0.15", lw=1.2, marker=marker)
         gap.yaxis.set_major_formatter("{x:.2g}")
         gap.set_xlabel(panel.x_label, **AS_TEXT)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel, Units
-from curvemix.models.regression.units import least_squares_leverage, total_by_unit
+from curvemix.models.regression.units import least_squares_leverage, unit_scores
 from curvemix.numerics.penalised import fit_lightly, fit_penalised
 from curvemix.numerics.uncertainty import Smoother, Uncertainty
 
@@ -36,7 +36,7 @@ def fit_least_squares(problem: Problem, errors: str, units: Units) -> Regression
         )
         least = _LEAST_SHARE[units.count < len(units.codes)] * equations.normal
         uncertainty = Uncertainty(
-            leverage.correct(total_by_unit(units, scores)),
+            leverage.correct(unit_scores(units, scores)),
             leverage=leverage,
             least=None if problem.family.gaussian else least,
         )

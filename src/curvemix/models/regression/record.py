@@ -71,7 +71,7 @@ class RegressionModel:
     @property
     def times(self) -> np.ndarray:
         """Where bands are calibrated and tests made: the observed times, unless few or many."""
-        times, most = self.problem.times, max(200, 3 * self.problem.spectrum.modes.size)
+        times, most = self.problem.times, max(128, 4 * self.problem.spectrum.modes.size)
         if len(times) > most:
             return np.linspace(times[0], times[-1], most)
         between = -(-40 // len(times))

@@ -10,11 +10,11 @@ from curvemix.design import Design, group_codes
 from curvemix.errors import FitWarning, ModelError, warn
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import Units
-from curvemix.numerics.bases import FourierBasis, SplineBasis
+from curvemix.numerics.bases import SplineBasis
 from curvemix.numerics.batched import cholesky_roots, matrix_roots
 from curvemix.numerics.leverage import Leverage
 from curvemix.numerics.mixed.elimination import summing_matrix
-from curvemix.numerics.regressors import Regressors
+from curvemix.numerics.regressors import Outer, Regressors
 
 _MOST_UNITS_BY_WINDOW = 300
 
@@ -44,6 +44,15 @@ def total_by_unit(units: Units, values: np.ndarray) -> np.ndarray:
     return total.reshape(-1, *values.shape[1:])
 
 
+def unit_scores(units: Units, scores: np.ndarray | Outer) -> np.ndarray | Outer:
+    """Sum curves' scores by unit."""
+    if not isinstance(scores, Outer):
+        return total_by_unit(units, scores)
+    if units.count < len(units.codes):
+        return sum_by_unit(units, *scores)
+    return Outer(*(total_by_unit(units, factor) for factor in scores))
+
+
 def least_squares_leverage(problem: Problem, units: Units, edf: np.ndarray) -> Leverage:
     """Leverage when no allowance is made for correlation."""
     regressors = problem.columns.regressors
@@ -55,7 +64,7 @@ def least_squares_leverage(problem: Problem, units: Units, edf: np.ndarray) -> L
         return _leverage(units, matrix_roots(sum_by_unit(units, x, x)), windows, seen)
     if units.count > _MOST_UNITS_BY_WINDOW:
         windows, seen = _presence(problem, units, edf)
-        whole = regressors.information(problem.points(), FourierBasis(0, 1, 1))[:, 0]
+        whole = regressors.information(problem.points(), None)[:, 0]
         return _leverage(units, cholesky_roots(total_by_unit(units, whole)), windows, seen)
     # A few curves can dominate a functional predictor at one time, and others at another.
     windows = _windows(problem, units, edf)
