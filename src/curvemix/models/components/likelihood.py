@@ -1,0 +1,228 @@
+"""Components of sparse or irregular curves, by penalised reduced-rank likelihood."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curvemix.errors import FitWarning, ModelError, OptionError, first_few, warn
+from curvemix.models.components.record import ComponentModel, Inputs, Mean
+from curvemix.models.standardise import Columns, standardise
+from curvemix.numerics.bases import Basis
+from curvemix.numerics.reduced_rank.level import Level
+from curvemix.numerics.reduced_rank.optimise import Solution, criterion
+from curvemix.numerics.reduced_rank.posterior import Elimination, Posterior, Problem
+from curvemix.numerics.reduced_rank.ranks import MOST_COMPONENTS, search
+from curvemix.numerics.reduced_rank.smoothing import smooth_mean
+from curvemix.numerics.reduced_rank.sums import CurveSums, sum_curves
+from curvemix.numerics.spectrum import diagonalise
+from curvemix.numerics.time_sums import sum_by_time
+from curvemix.progress import Progress
+
+_SIZES = (20, 40, 80)
+_UNSMOOTHED_SIZE = 8
+_MOST_CELLS = 10**8
+_MOST_COEFFICIENTS = 3000
+# The least noise variance, as a share of the variance about the mean and of all the variance.
+_LEAST_NOISE = 1e-6, 1e-10
+# An eigenvalue below this share of the noise variance is zero.
+_ZERO = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class LikelihoodFit:
+    """The optimum, for (response - shift) / scale and the standardised columns."""
+
+    columns: Columns
+    shift: float
+    scale: float
+    roughness: np.ndarray
+    active: np.ndarray
+    least_noise: float
+    levels: tuple[Level, ...]
+    """Participants, then curves. Without participants the first has no components."""
+    mean_smoothing: np.ndarray
+    criterion: float
+    edf: tuple[float, ...]
+    bic: dict[tuple[int, ...], float]
+    """Of each pair of ranks that was fitted."""
+    steps: int
+    gap: float
+    """The fall in the criterion that one more step promised."""
+
+
+def fit_likelihood(inputs: Inputs) -> ComponentModel:
+    """Fit the mean, the covariances and the noise together.
+
+    A rank in `n_components` is the least that is fitted, and the number reported. Leaving out a
+    component that is plainly there would count it as noise, and bend the others.
+    """
+    design = inputs.design
+    columns = standardise(design)
+    times, shift, scale = _units(inputs, columns)
+    least = (None, *inputs.n_components)[-2:]
+    with Progress("Maximising the likelihood") as step:
+        sizes = _sizes(inputs, len(times))
+        for size in sizes:
+            modes, problem, pooled = _set_up(inputs, columns, times, size, shift, scale)
+            found = search(problem, pooled, least, step)
+            if resolved := _is_resolved(found.solution, len(times)):
+                break
+    if not resolved and len(sizes) > 1:
+        warn(
+            f"The curves have finer detail than {modes} can follow, and it counts as noise. "
+            "Give a larger basis.",
+            FitWarning,
+        )
+    solution, posterior = found.solution, found.solution.posterior
+    levels = solution.levels[-inputs.n_levels :]
+    noise = posterior.noise * scale**2
+    coefficients = scale * posterior.coefficients + np.outer(shift * columns.unity, modes.constant)
+    details = LikelihoodFit(
+        *(columns, shift, scale, problem.roughness, problem.active, problem.least_noise),
+        *(solution.levels, posterior.smoothing, criterion(posterior, solution.levels)),
+        *(solution.edf, found.tried, step.done, solution.gap),
+    )
+    return ComponentModel(
+        inputs,
+        "likelihood",
+        times,
+        Mean(modes, columns.transform @ coefficients),
+        modes,
+        tuple(noise * (level.loadings * _is_nonzero(level)) @ level.loadings.T for level in levels),
+        tuple(_reported(inputs, index, level) for index, level in enumerate(levels)),
+        noise if inputs.noise_variance is None else inputs.noise_variance,
+        _facts(inputs, solution, step.done),
+        details,
+    )
+
+
+def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
+    """The distinct times, and the centre and spread of the response."""
+    design, name = inputs.design, inputs.design.responses[0]
+    near = float(np.nanmean(next(inputs.blocks()).values[0][0])) if columns.unity.any() else 0.0
+    sums = sum_by_time(inputs.blocks(), np.ones((len(design.rows), 1)), near)
+    n = sums.counts.sum()
+    offset = sums.xy.sum() / n if columns.unity.any() else 0.0
+    scale = float(np.sqrt(max(sums.yy.sum() / n - offset**2, 0)))
+    if len(sums.times) < 3:
+        raise ModelError(
+            f"{name!r} is observed at only {len(sums.times)} distinct times, and a curve needs at "
+            "least 3."
+        )
+    if scale <= 1e-14 * abs(near):
+        raise ModelError(f"{name!r} is {near:g} at every point, so it has no components.")
+    if inputs.noise_variance is None and design.counts.max() < 2:
+        raise ModelError(
+            f"Every curve of {name!r} has one point, so its own variation cannot be told from "
+            "noise. Check that curve= does not name a column that differs at every point."
+        )
+    return sums.times, near + float(offset), scale
+
+
+def _sizes(inputs: Inputs, n_times: int) -> list[int]:
+    """The sizes of basis to try in turn."""
+    n, p = inputs.design.x.shape
+    asked = max(rank or 0 for rank in inputs.n_components)
+    if inputs.basis.k:
+        sizes = [inputs.basis.k]
+    elif inputs.smoothing == 0:
+        sizes = [min(max(_UNSMOOTHED_SIZE, asked + 2), n_times + 2)]
+    else:
+        sizes = sorted({min(max(size, asked + 4), n_times + 2) for size in _SIZES})
+    fitting = [
+        k for k in sizes if n * k * k <= _MOST_CELLS and (p + asked) * k <= _MOST_COEFFICIENTS
+    ]
+    if not fitting:
+        raise ModelError(
+            f"{n:,} curves, {p + asked} columns and components and {sizes[0]} basis functions are "
+            f"too many for the likelihood. The limits are {_MOST_CELLS:,} for curves x functions "
+            f"squared, and {_MOST_COEFFICIENTS:,} for columns x functions. Give a smaller basis."
+        )
+    return fitting
+
+
+def _set_up(
+    inputs: Inputs, columns: Columns, times: np.ndarray, size: int, shift: float, scale: float
+) -> tuple[Basis, Problem, Posterior]:
+    """The modes, the problem in them, and its fit without components."""
+    design = inputs.design
+    spectrum = diagonalise(inputs.basis.on(times, size), times)
+    modes = spectrum.modes.leading(spectrum.n_resolved)
+    roughness = spectrum.roughness[: modes.size]
+    if (asked := max(rank or 0 for rank in inputs.n_components)) > modes.size:
+        raise OptionError(
+            f"n_components asks for {asked}, but {modes} at these times hold only {modes.size} "
+            "independent functions. Ask for fewer, or give a larger basis."
+        )
+    groups = np.arange(len(design.rows)) if inputs.participants is None else inputs.participants
+    sums = sum_curves(inputs.blocks(), modes, columns.x, groups, shift, scale)
+    active = ~design.constant[:, None] | (np.arange(modes.size) == 0)
+    levels = (0, 1)[-inputs.n_levels :]
+    problem = Problem(sums, roughness, active, _LEAST_NOISE[1], False, inputs.smoothing, levels)
+    none = np.zeros((modes.size, 0))
+    parts = Elimination(sums, none, none)
+    _check_mean(inputs, sums, parts.normal, active & (roughness == 0))
+    light = np.full(len(active), sums.n_points / max(roughness[-1], 1e-9))
+    pooled = smooth_mean(Posterior(problem, parts, light))
+    least = max(_LEAST_NOISE[0] * pooled.noise, _LEAST_NOISE[1])
+    known = inputs.noise_variance is not None
+    noise = max(least, (inputs.noise_variance or 0) / scale**2)
+    return modes, replace(problem, least_noise=noise, noise_known=known), pooled
+
+
+def _check_mean(inputs: Inputs, sums: CurveSums, normal: np.ndarray, free: np.ndarray) -> None:
+    """The data alone must settle what the penalty leaves alone."""
+    if sums.n_points <= free.sum() + 2:
+        raise ModelError(
+            f"{sums.n_points} observed points cannot estimate {free.sum()} unpenalised "
+            "coefficients of the mean and a covariance. Use fewer terms, or more curves."
+        )
+    values, vectors = np.linalg.eigh(normal[np.ix_(free.ravel(), free.ravel())])
+    lost = (vectors[:, values < 1e-10 * values[-1]] ** 2).sum(axis=1) > 1e-3
+    if lost.any():
+        names = np.array(inputs.design.columns)[np.unique(np.nonzero(free)[0][lost])]
+        raise ModelError(
+            f"The curves that determine {first_few(names)} are observed at too few distinct "
+            "times. Hold those terms constant with const(), or remove them."
+        )
+
+
+def _is_resolved(solution: Solution, n_times: int) -> bool:
+    """Whether the roughest modes hold so little that finer ones would not matter."""
+    posterior = solution.posterior
+    size = posterior.coefficients.shape[1]
+    power = (posterior.coefficients**2).sum(axis=0) / posterior.noise
+    power += sum((level.loadings**2).sum(axis=1) for level in solution.levels)
+    return size >= n_times or power[-size // 4 :].sum() < max(0.02, 1e-4 * power.sum())
+
+
+def _is_nonzero(level: Level) -> np.ndarray:
+    return level.sds**2 > _ZERO
+
+
+def _reported(inputs: Inputs, index: int, level: Level) -> int:
+    fitted, asked = int(_is_nonzero(level).sum()), inputs.n_components[index]
+    return min(fitted, asked or fitted)
+
+
+def _facts(inputs: Inputs, solution: Solution, steps: int) -> dict[str, str]:
+    levels = solution.levels[-inputs.n_levels :]
+    names = (" between", " within") if inputs.n_levels == 2 else ("",)
+    named = list(zip(levels, names, strict=True))
+    ranks = ", ".join(f"{_is_nonzero(level).sum()}{name}" for level, name in named)
+    rule = "by BIC" + (", from n_components up" if any(inputs.n_components) else "")
+    if any(level.rank == MOST_COMPONENTS for level in levels):
+        rule += f", which stops at {MOST_COMPONENTS}; n_components can ask for more"
+    smoothing = ", ".join(f"{level.smoothing:.3g}{name}" for level, name in named if level.rank)
+    source = "by marginal likelihood" if inputs.smoothing is None else "as given"
+    facts = {
+        "Fitted rank": f"{ranks}, {rule}",
+        "Smoothing": f"{smoothing}, {source}" if smoothing else "none needed",
+        "Optimiser": f"converged in {steps} Newton steps",
+    }
+    posterior = solution.posterior
+    if not posterior.profiled and not inputs.noise_variance:
+        facts["Boundary"] = "the noise variance is at its lower limit: the curves have next to none"
+    return facts
