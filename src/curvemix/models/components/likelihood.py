@@ -45,8 +45,8 @@ class LikelihoodFit:
     mean_smoothing: np.ndarray
     criterion: float
     edf: tuple[float, ...]
-    bic: dict[tuple[int, ...], float]
-    """Of each pair of ranks that was fitted."""
+    tried: dict[tuple[int, ...], float]
+    """The information criterion of each pair of ranks that was fitted."""
     steps: int
     gap: float
     """The fall in the criterion that one more step promised."""
@@ -113,11 +113,6 @@ def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
         )
     if scale <= 1e-14 * abs(near):
         raise ModelError(f"{name!r} is {near:g} at every point, so it has no components.")
-    if inputs.noise_variance is None and design.counts.max() < 2:
-        raise ModelError(
-            f"Every curve of {name!r} has one point, so its own variation cannot be told from "
-            "noise. Check that curve= does not name a column that differs at every point."
-        )
     return sums.times, near + float(offset), scale
 
 
@@ -212,7 +207,9 @@ def _facts(inputs: Inputs, solution: Solution, steps: int) -> dict[str, str]:
     names = (" between", " within") if inputs.n_levels == 2 else ("",)
     named = list(zip(levels, names, strict=True))
     ranks = ", ".join(f"{_is_nonzero(level).sum()}{name}" for level, name in named)
-    rule = "by BIC" + (", from n_components up" if any(inputs.n_components) else "")
+    rule = "by an information criterion" + (
+        ", from n_components up" if any(inputs.n_components) else ""
+    )
     if any(level.rank == MOST_COMPONENTS for level in levels):
         rule += f", which stops at {MOST_COMPONENTS}; n_components can ask for more"
     smoothing = ", ".join(f"{level.smoothing:.3g}{name}" for level, name in named if level.rank)

@@ -33,6 +33,9 @@ class Level:
     def loadings(self) -> np.ndarray:
         return self.functions * self.sds
 
+    def leading(self, rank: int) -> Level:
+        return Level(self.functions[:, :rank], self.sds[:rank], self.smoothing)
+
     def excess_roughness(self, roughness: np.ndarray) -> float:
         """The functions' roughness, beyond the least that so many can have."""
         return float((roughness @ self.functions**2).sum() - roughness[: self.rank].sum())

@@ -14,7 +14,6 @@ from curvemix.numerics.reduced_rank.level import Chart, Level
 from curvemix.numerics.reduced_rank.posterior import Elimination, Posterior, Problem, inverse
 from curvemix.numerics.reduced_rank.smoothing import smooth_mean
 
-_MOST_STEPS = 500
 # Smoothing parameters that still move after so many updates are circling on a flat criterion.
 _MOST_UPDATES = 20
 _WIDEST = 2.0
@@ -53,11 +52,12 @@ def minimise(
     posterior: Posterior,
     tolerance: float,
     count_step: Callable[[], None],
+    most_steps: int,
     adapt: bool = True,
 ) -> Solution:
     """Step until the criterion can fall by less than `tolerance`, and smoothing stays put."""
     problem, radius, updates = posterior.problem, 1.0, 0 if adapt else _MOST_UPDATES
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         count_step()
         before = posterior
         if updates < _MOST_UPDATES:
@@ -85,7 +85,7 @@ def minimise(
             if gap < rounding:
                 continue
         levels, posterior, radius = _descend(local, model, levels, posterior, radius, rounding)
-    raise _stalled(f"in {_MOST_STEPS} steps")
+    raise _stalled(f"in {most_steps} steps")
 
 
 def _stalled(how: str) -> ConvergenceError:

@@ -6,17 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
+from curvemix.errors import ConvergenceError
 from curvemix.numerics.reduced_rank.level import Level
 from curvemix.numerics.reduced_rank.optimise import Solution, evaluate, minimise
 from curvemix.numerics.reduced_rank.posterior import Elimination, Posterior, Problem
 from curvemix.numerics.reduced_rank.smoothing import smooth_mean
 
 MOST_COMPONENTS = 12
-_START_MODES = 8
+_START_MODES = 6
 _START_STEPS = 3
 _ROUGH, _FINE = 0.02, 1e-9
+_PATIENCE, _RIVAL_PATIENCE = 1000, 200
 # Smaller shares of a level's variance, and of all the variance, are not worth a component.
 _OF_LEVEL, _OF_TOTAL = 1e-4, 1e-6
 
@@ -27,43 +28,65 @@ class Search:
 
     solution: Solution
     tried: dict[tuple[int, ...], float]
-    """The BIC of each pair of ranks that was fitted."""
+    """The information criterion of each pair of ranks; infinite if its fit did not converge."""
 
 
 def search(
     problem: Problem, pooled: Posterior, least: Sequence[int | None], count_step: Callable[[], None]
 ) -> Search:
-    """The fit with the lowest BIC among those with at least the ranks `least`.
+    """The fit with the lowest information criterion, and at least the ranks `least`.
 
     `pooled` is the fit without components.
     """
-    best = minimise(*_start(problem, pooled, least), _ROUGH, count_step)
-    tried = {best.ranks: _bic(best)}
-    improved = True
-    while improved:
-        improved = False
+
+    def fit(levels: Sequence[Level], mean_smoothing: np.ndarray, patience: int) -> Solution:
+        start = evaluate(problem, levels, mean_smoothing)
+        found = minimise(levels, start, _ROUGH, count_step, patience)
+        alive = _without_vanished(found, least)
+        return found if alive is None else fit(alive, found.posterior.smoothing, patience)
+
+    best = fit(*_start(problem, pooled, least), _PATIENCE)
+    tried = {best.ranks: _information(best)}
+    while True:
         for levels in _neighbours(best, least):
-            ranks = tuple(level.rank for level in levels)
-            if ranks in tried:
+            try:
+                rival = fit(levels, best.posterior.smoothing, _RIVAL_PATIENCE)
+            except ConvergenceError:
+                tried.setdefault(tuple(level.rank for level in levels), np.inf)
                 continue
-            start = evaluate(problem, levels, best.posterior.smoothing)
-            rival = minimise(levels, start, _ROUGH, count_step)
-            tried[ranks] = _bic(rival)
-            if tried[ranks] < tried[best.ranks]:
-                best, improved = rival, True
+            value = _information(rival)
+            tried[rival.ranks] = min(value, tried.get(rival.ranks, np.inf))
+            if value < _information(best) - (rival.ranks == best.ranks):
+                best = rival
                 break
-    return Search(minimise(best.levels, best.posterior, _FINE, count_step, adapt=False), tried)
+        else:
+            break
+    final = minimise(best.levels, best.posterior, _FINE, count_step, _PATIENCE, adapt=False)
+    return Search(final, tried)
+
+
+def _without_vanished(solution: Solution, least: Sequence[int | None]) -> list[Level] | None:
+    """The levels without components whose variance has gone to zero; None if there are none."""
+    sums, levels = solution.posterior.problem.sums, []
+    for level, n, asked in zip(solution.levels, sums.n_units, least, strict=True):
+        rank = max(np.count_nonzero(level.sds**2 * sums.n_points > 0.1 * np.sqrt(n)), asked or 0)
+        levels.append(level.leading(rank))
+    return None if tuple(level.rank for level in levels) == solution.ranks else levels
 
 
 def _prices(problem: Problem) -> np.ndarray:
-    """What a parameter costs at each level: the log of its sample size, and no less than AIC."""
+    """What BIC charges for a parameter at each level, and no less than AIC does."""
     return np.maximum(np.log(problem.sums.n_units), 2)
 
 
-def _bic(solution: Solution) -> float:
+def _information(solution: Solution) -> float:
+    """AIC for the shapes, and twice BIC's price for each component.
+
+    BIC's price on every effective parameter would reject a real component for being well measured.
+    """
     posterior = solution.posterior
-    prices = _prices(posterior.problem)
-    return float(posterior.deviance + prices @ solution.edf + prices[0] * posterior.mean_edf)
+    edf = sum(solution.edf) + posterior.mean_edf
+    return float(posterior.deviance + 2 * edf + 2 * _prices(posterior.problem) @ solution.ranks)
 
 
 def _level(problem: Problem, span: np.ndarray, sds: np.ndarray, most: float = np.inf) -> Level:
@@ -77,13 +100,13 @@ def _level(problem: Problem, span: np.ndarray, sds: np.ndarray, most: float = np
 
 def _start(
     problem: Problem, pooled: Posterior, least: Sequence[int | None]
-) -> tuple[list[Level], Posterior]:
-    """The clear components after a few EM steps on full covariances.
+) -> tuple[list[Level], np.ndarray]:
+    """The clear components after a few EM steps on full covariances, and the mean's smoothing.
 
     With every shape open to both levels, neither has to stand in for the other.
     """
     sums, size = problem.sums, len(problem.roughness)
-    count = min(size, max(_START_MODES, *(rank or 0 for rank in least)))
+    count = min(size, max(_START_MODES, *((rank or 0) + 2 for rank in least)))
     shares = 1 / (1 + (np.arange(count) / 3) ** 3)
     ratio = max(pooled.noise / problem.least_noise, 0.1) if problem.noise_known else 20.0
     full = np.eye(size, count) * np.sqrt(ratio * shares / shares.sum() / len(problem.levels))
@@ -107,7 +130,7 @@ def _start(
         clear = (values > 0.5 * variances) & (values > 0.05 * values[0])
         rank = least[index] or min(max(int(np.cumprod(clear).sum()), 1), _most(problem, index))
         levels[index] = _level(problem, vectors[:, :rank], np.sqrt(variances[:rank]))
-    return levels, evaluate(problem, levels, smoothing)
+    return levels, smoothing
 
 
 def _most(problem: Problem, index: int) -> int:
@@ -116,27 +139,27 @@ def _most(problem: Problem, index: int) -> int:
 
 
 def _neighbours(solution: Solution, least: Sequence[int | None]) -> Iterator[list[Level]]:
-    """Starts with a component more or fewer, where that might lower the BIC; likeliest first."""
+    """Starts with a component more or fewer, where that might be better; likeliest first."""
     posterior, levels = solution.posterior, solution.levels
     problem = posterior.problem
     prices = _prices(problem)
     total = 1 + sum((level.sds**2).sum() for level in levels)
     options = []
     for index in problem.levels:
-        level, price = levels[index], prices[index] * (levels[index].rank + 1)
+        level, price = levels[index], 2 * (prices[index] + levels[index].rank + 1)
         negligible = _OF_LEVEL * (level.sds**2).sum() + _OF_TOTAL * total
         if level.rank < _most(problem, index):
-            gain, function, variance = _best_addition(posterior, index, level.rank, prices[index])
+            gain, function, variance = _best_addition(posterior, index, level.rank)
             # A rank that was asked for is exceeded only for a component that is plainly there.
-            if gain > price * (2 if least[index] else 0.5) and variance > negligible:
+            if gain > price * (1.5 if least[index] else 0.4) and variance > negligible:
                 span, sds = np.c_[level.functions, function], np.r_[level.sds, np.sqrt(variance)]
                 options.append((gain - price, index, _level(problem, span, sds, level.smoothing)))
         if level.rank > (least[index] or 0):
-            fewer = Level(level.functions[:, :-1], level.sds[:-1], level.smoothing)
+            fewer = level.leading(level.rank - 1)
             without = evaluate(problem, _with(levels, index, fewer), posterior.smoothing)
             loss = without.value - posterior.value
-            price = prices[index] * solution.edf[index] / level.rank
-            if loss < 4 * price:
+            price = 2 * (prices[index] + solution.edf[index] / level.rank)
+            if loss < 6 * price:
                 options.append((price - loss, index, fewer))
     for _, index, level in sorted(options, key=lambda option: -option[0]):
         yield _with(levels, index, level)
@@ -146,9 +169,7 @@ def _with(levels: Sequence[Level], index: int, level: Level) -> list[Level]:
     return [level if position == index else other for position, other in enumerate(levels)]
 
 
-def _best_addition(
-    posterior: Posterior, index: int, rank: int, price: float
-) -> tuple[float, np.ndarray, float]:
+def _best_addition(posterior: Posterior, index: int, rank: int) -> tuple[float, np.ndarray, float]:
     """A score test: the function along which the residuals most exceed their expected variance.
 
     Returns the fall in deviance that it suggests, less a charge for wiggles; it; and its variance.
@@ -160,14 +181,22 @@ def _best_addition(
     n, gain = len(residuals), gain.reshape(-1, size)
     observed = residuals.T @ residuals
     expected = parts.grams.sum(axis=0) - gain.T @ gain + 1e-11 * sums.pooled
-    best = (-np.inf, np.zeros(size), 0.0)
-    for count in sorted({min(rank + more, size) for more in (2, 5, 10, size)}):
-        ratios, vectors = linalg.eigh(
-            observed[:count, :count], expected[:count, :count], check_finite=False
-        )
-        ratio, length = max(ratios[-1], 1.0), np.linalg.norm(vectors[:, -1])
-        fall = n * (ratio - 1 - np.log(ratio)) - price / 2 * max(count - rank - 2, 0)
-        if fall > best[0]:
-            function = np.r_[vectors[:, -1] / length, np.zeros(size - count)]
-            best = (float(fall), function, float((ratio - 1) * n * length**2))
-    return best
+    counts = np.unique(np.minimum(rank + np.array([2, 4, 7, 12, 24, size]), size))
+    functions, ratios = np.zeros((size, len(counts))), np.ones(len(counts))
+    # A leading block of a Cholesky factor is the factor of the leading block.
+    whiten = np.linalg.inv(np.linalg.cholesky(expected))
+    observed = whiten @ observed @ whiten.T
+    for column, count in enumerate(counts):
+        values, vectors = np.linalg.eigh(observed[:count, :count])
+        functions[:, column], ratios[column] = vectors[:, -1] @ whiten[:count], max(values[-1], 1)
+    # A function that few curves see is judged on those few.
+    outer = (functions[:, None] * functions).reshape(size * size, -1)
+    information = parts.grams.reshape(-1, size * size) @ outer
+    information = sums.total(information) if index == 0 else information
+    information -= ((gain @ functions) ** 2).reshape(n, -1, len(counts)).sum(axis=1)
+    effective = 1 / np.maximum((information**2).sum(axis=0), 1 / n)
+    falls = effective * (ratios - 1 - np.log(ratios)) - 2 * (counts - counts[0])
+    best = falls.argmax()
+    length = np.linalg.norm(functions[:, best])
+    variance = (ratios[best] - 1) * n * length**2
+    return float(falls[best]), functions[:, best] / length, float(variance)
