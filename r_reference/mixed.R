@@ -99,7 +99,7 @@ mixed_deviance <- function(data, terms, reml = TRUE, start = NULL, shape_bounds 
   c(all_coefficients(data, fit$beta, fit$noise * fit$unscaled),
     list(criterion = value, noise_variance = fit$noise,
          covariances = lapply(factors(best), function(root) fit$noise * tcrossprod(root)),
-         effects = split_effects(fit$b, data, terms), memory = built_for,
+         effects = fit$effects, memory = built_for,
          evaluations = evaluations, r_function = "lme4::mkLmerDevfun"))
 }
 
@@ -279,10 +279,17 @@ random_terms <- function(rows, data, terms, patterns) {
 }
 
 # One call of lme4's deviance function. `at(factors)` gives its log determinant and penalised sum
-# of squares, and `estimates()` reads the last evaluation.
-lme4_model <- function(rows, data, terms, patterns, reml) {
+# of squares, and the other functions read the last evaluation. A `ridge` adds that multiple of the
+# identity as rows of the fixed design.
+lme4_model <- function(rows, data, terms, patterns, reml, ridge = 0) {
   fixed <- fixed_design(rows, data)
   random <- random_terms(rows, data, terms, patterns)
+  if (ridge > 0) {
+    p <- ncol(fixed$X)
+    fixed <- list(y = c(fixed$y, numeric(p)), X = rbind(fixed$X, diag(ridge, p)))
+    random$Zt <- cbind(random$Zt, Matrix::sparseMatrix(integer(), integer(), x = numeric(),
+                                                       dims = c(nrow(random$Zt), p)))
+  }
   frame <- stats::model.frame(y ~ 1, fixed["y"])
   deviance <- lme4::mkLmerDevfun(frame, fixed$X, random, REML = reml, start = random$theta + 0)
   predictor <- environment(deviance)$pp
@@ -293,53 +300,123 @@ lme4_model <- function(rows, data, terms, patterns, reml) {
       c(predictor$ldL2() + reml * predictor$ldRX2(), response$wrss() + predictor$sqrL(1))
     },
     estimates = function() {
-      list(beta = predictor$beta(1), b = predictor$b(1), unscaled = chol2inv(predictor$RX()))
-    }
-  )
-}
-
-# Does every row hold one function, and nothing link two functions?
-separable <- function(rows, data, terms) {
-  is.null(data$kept) && identical(data$fixed, data$random) &&
-    !any(vapply(terms, function(term) is.null(term$frequencies), TRUE)) &&
-    all(rowSums(rows$basis != 0) == 1)
-}
-
-# The same as lme4_model for a separable design, from one small model per function.
-model_by_function <- function(rows, data, terms, patterns, reml) {
-  q <- length(data$random)
-  of_function <- function(blocks, k) {
-    lapply(blocks, function(block) {
-      own <- seq.int(k, nrow(block), q)
-      block[own, own, drop = FALSE]
-    })
-  }
-  models <- lapply(seq_len(q), function(k) {
-    own <- rows$basis[, k] != 0
-    lme4_model(list(y = rows$y[own], curve = rows$curve[own], basis = cbind(rows$basis[own, k])),
-               list(x = data$x, fixed = 1, random = 1), terms, of_function(patterns, k), reml)
-  })
-  list(
-    at = function(factors) {
-      rowSums(vapply(seq_len(q), function(k) models[[k]]$at(of_function(factors, k)), c(0, 0)))
+      list(beta = predictor$beta(1), effects = split_effects(predictor$b(1), data, terms),
+           unscaled = chol2inv(predictor$RX()))
     },
-    estimates = function() {
-      fits <- lapply(models, function(model) model$estimates())
-      interleaved <- function(name) as.vector(do.call(rbind, lapply(fits, `[[`, name)))
-      unscaled <- diag(0, q * ncol(data$x))
-      for (k in seq_len(q)) {
-        own <- seq.int(k, nrow(unscaled), q)
-        unscaled[own, own] <- fits[[k]]$unscaled
-      }
-      list(beta = interleaved("beta"), b = interleaved("b"), unscaled = unscaled)
+    quadratic = function() list(beta = predictor$beta(1), root = predictor$RX()),
+    # The predictions when the fixed effects are `beta`, not this model's own estimate.
+    effects_at = function(beta) {
+      U <- predictor$Lambdat %*% random$Zt
+      normal <- Matrix::Cholesky(Matrix::tcrossprod(U), Imult = 1)
+      u <- Matrix::solve(normal, U %*% (fixed$y - fixed$X %*% beta), system = "A")
+      split_effects(as.vector(Matrix::crossprod(predictor$Lambdat, u)), data, terms)
     }
   )
+}
+
+# Which rows belong to groups whose every row holds one function? If the covariance does not link
+# functions either, those rows split into one small model per function.
+separable_rows <- function(rows, data, terms) {
+  smooth <- !any(vapply(terms, function(term) is.null(term$frequencies), TRUE))
+  leading <- identical(data$fixed, seq_len(ncol(rows$basis))) &&
+    identical(data$random, seq_along(data$random))
+  if (rows$serial || !smooth || !leading) return(logical(length(rows$y)))
+  tangled <- seq_len(nrow(data$x)) %in% rows$curve[rowSums(rows$basis != 0) != 1]
+  repeat {
+    before <- sum(tangled)
+    for (term in terms) tangled <- term$groups %in% term$groups[tangled]
+    if (sum(tangled) == before) return(!tangled[rows$curve])
+  }
+}
+
+# The same as lme4_model, from independent parts that share only the fixed effects. At a given
+# covariance each part's penalised sum of squares is a quadratic in them, which lme4 gives, and
+# these add up. A part need not identify them, so it gets a ridge, which is taken off again.
+model_in_parts <- function(rows, data, terms, patterns, reml, separable) {
+  size <- length(data$fixed)
+  q <- length(data$random)
+  ridge <- 1e-3
+  part <- function(chosen, functions) {
+    random <- which(functions <= q)
+    # A function without random curves has a covariance of zero.
+    weight <- as.numeric(length(random) > 0)
+    if (!weight) random <- 1L
+    cut <- function(blocks) {
+      lapply(blocks, function(block) {
+        own <- positions(pmin(functions[random], q), q, nrow(block))
+        block[own, own, drop = FALSE]
+      })
+    }
+    own <- list(y = rows$y[chosen], curve = rows$curve[chosen],
+                basis = rows$basis[chosen, functions, drop = FALSE])
+    levels <- lapply(terms, function(term) sort(unique(term$groups[own$curve])))
+    local <- Map(function(term, seen) list(z = term$z, groups = match(term$groups, seen, 1)),
+                 terms, levels)
+    design <- list(x = data$x, fixed = seq_along(functions), random = random)
+    model <- lme4_model(own, design, local, cut(patterns), FALSE, ridge)
+    list(model = model, factors = function(factors) lapply(cut(factors), `*`, weight),
+         columns = positions(functions, size, size * ncol(data$x)), levels = levels,
+         modes = if (weight) functions[random])
+  }
+  seen <- which(colSums(rows$basis[separable, , drop = FALSE] != 0) > 0)
+  parts <- lapply(seen, function(k) part(separable & rows$basis[, k] != 0, k))
+  if (!all(separable)) parts <- c(parts, list(part(!separable, seq_len(size))))
+
+  beta <- root <- NULL
+  at <- function(factors) {
+    information <- diag(0, size * ncol(data$x))
+    pull <- numeric(nrow(information))
+    fits <- lapply(parts, function(part) {
+      c(list(totals = part$model$at(part$factors(factors))), part$model$quadratic())
+    })
+    for (j in seq_along(parts)) {
+      own <- parts[[j]]$columns
+      square <- crossprod(fits[[j]]$root)
+      information[own, own] <- information[own, own] + square - diag(ridge^2, length(own))
+      pull[own] <- pull[own] + square %*% fits[[j]]$beta
+    }
+    if (!is.null(data$kept)) {
+      pull <- crossprod(data$kept, pull - information %*% data$held)
+      information <- crossprod(data$kept, information %*% data$kept)
+    }
+    root <<- chol(information)
+    beta <<- as.vector(backsolve(root, backsolve(root, pull, transpose = TRUE)))
+    whole <- whole_beta()
+    totals <- Map(function(part, fit) {
+      own <- whole[part$columns]
+      fit$totals + c(0, sum((fit$root %*% (own - fit$beta))^2) - ridge^2 * sum(own^2))
+    }, parts, fits)
+    Reduce(`+`, totals) + c(reml * 2 * sum(log(diag(root))), 0)
+  }
+  whole_beta <- function() {
+    if (is.null(data$kept)) beta else as.vector(data$held + data$kept %*% beta)
+  }
+  estimates <- function() {
+    effects <- lapply(terms, function(term) matrix(0, max(term$groups), ncol(term$z) * q))
+    for (part in Filter(function(part) length(part$modes), parts)) {
+      own <- part$model$effects_at(whole_beta()[part$columns])
+      for (j in seq_along(terms)) {
+        effects[[j]][part$levels[[j]], positions(part$modes, q, ncol(effects[[j]]))] <- own[[j]]
+      }
+    }
+    list(beta = beta, effects = effects, unscaled = chol2inv(root))
+  }
+  list(at = at, estimates = estimates)
+}
+
+# Where some of `size` functions stand among `total` coefficients.
+positions <- function(functions, size, total) {
+  as.vector(outer(functions, seq.int(0, total - 1, size), "+"))
 }
 
 # lme4 sees only the reduced rows, so the criterion is put together with the full count.
 deviance_model <- function(rows, data, terms, patterns, reml) {
-  build <- if (!rows$serial && separable(rows, data, terms)) model_by_function else lme4_model
-  model <- build(rows, data, terms, patterns, reml)
+  separable <- separable_rows(rows, data, terms)
+  model <- if (any(separable)) {
+    model_in_parts(rows, data, terms, patterns, reml, separable)
+  } else {
+    lme4_model(rows, data, terms, patterns, reml)
+  }
   rank <- if (is.null(data$kept)) ncol(data$x) * length(data$fixed) else ncol(data$kept)
   df <- length(data$y) - reml * rank
   noise <- NULL

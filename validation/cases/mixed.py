@@ -48,6 +48,14 @@ def full_rank(*sizes, seed, **options):
     return data.with_values({"y": y})
 
 
+def few_gaps():
+    """Participants with complete curves beside one with gaps, which R treats as separate parts."""
+    data = simulated(8, (3, 5), 16, seed=10)
+    y = data.values("y").copy()
+    y[0, 3:7] = np.nan
+    return data.with_values({"y": y})
+
+
 def unseen():
     """One group is never observed in the last third, so its coefficients there are unknown."""
     data = simulated(8, 3, 16, seed=9)
@@ -101,6 +109,7 @@ CASES = [
         partial(simulated, 8, 4, 8, irregular=True, seed=8),
         basis=8,
     ),
+    case("default_few_gaps", "y ~ const(age) + condition + (1 + condition | subject)", few_gaps),
     case("default_unseen", INTERCEPT, unseen, basis=12),
     gls("gls"),
     gls("gls_gappy", missing=0.2, errors="rough", seed=1),

@@ -13,19 +13,21 @@ _DENSE, _SPARSE, _CALL = 4e-10, 1.5e-9, 2e-4
 def lmer_seconds(problem: Problem, mixed: MixedFit) -> float:
     """For a plain call of lmer or nlme, which work on every observed point."""
     counts = problem.design.counts
-    return _evaluations(mixed) * _evaluation(mixed, counts.sum(), counts.sum())
+    return _evaluations(mixed) * _evaluation(mixed, counts.sum(), counts.sum(), counts > 0)
 
 
 def deviance_seconds(problem: Problem, mixed: MixedFit) -> float:
     """For the search of lme4's deviance function, on rows reduced to the basis."""
     structure, counts, rank = mixed.structure, problem.design.counts, mixed.likelihood.rank
-    q, size = structure.modes.size, structure.joint.size
-    if structure.separable.all() and q == size and rank == mixed.pilot.size:
-        return _evaluations(mixed) * q * (_CALL + 5e-7 * len(counts))
-    dense_rows = np.minimum(counts, q)[~structure.separable].sum()
-    each = _evaluation(mixed, np.minimum(counts, size).sum(), dense_rows)
+    q, size, split = structure.modes.size, structure.joint.size, structure.separable
+    each = _evaluation(
+        mixed, np.minimum(counts, size)[~split].sum(), np.minimum(counts, q)[~split].sum(), ~split
+    )
+    if split.any():
+        # Those curves make one small model per function, and all parts share the fixed effects.
+        each += size * (2 * _CALL + 5e-7 * split.sum()) + _DENSE * rank**3 / 3
     # Serial correlation changes the rows, so the model is built anew in most evaluations.
-    return _evaluations(mixed) * (each if mixed.memory is None else 5 * each + 0.02)
+    return _evaluations(mixed) * (each if mixed.memory is None else 3 * each + 0.005)
 
 
 def slowdown(mixed: MixedFit) -> float:
@@ -49,13 +51,13 @@ def _evaluations(mixed: MixedFit) -> float:
     return count * (45 if mixed.structure.options.covariance == "smooth" else 20 + 8 * count)
 
 
-def _evaluation(mixed: MixedFit, rows: int, dense_rows: int) -> float:
-    """The fixed design is dense in all the `rows`, and the random design in some."""
+def _evaluation(mixed: MixedFit, rows: int, dense_rows: int, curves: np.ndarray) -> float:
+    """The fixed design is dense in all the `rows` of the `curves`, and the random design in some."""
     structure, p = mixed.structure, mixed.likelihood.rank
     q, own = structure.modes.size, structure.options.residual == "smooth"
     width = q * (own + sum(len(factor.columns) for factor in structure.factors))
-    effects = q * own * len(structure.separable)
-    effects += q * sum(len(f.levels) * len(f.columns) for f in structure.factors)
+    effects = q * own * curves.sum()
+    effects += q * sum(len(np.unique(f.codes[curves])) * len(f.columns) for f in structure.factors)
     return float(
         _CALL
         + _DENSE * (rows + effects) * p * (p + 20)
