@@ -52,7 +52,7 @@ def _evaluations(mixed: MixedFit) -> float:
 
 
 def _evaluation(mixed: MixedFit, rows: int, dense_rows: int, curves: np.ndarray) -> float:
-    """The fixed design is dense in all the `rows` of the `curves`, and the random design in some."""
+    """The fixed design is dense in all the `rows` of the `curves`; the random one, in some."""
     structure, p = mixed.structure, mixed.likelihood.rank
     q, own = structure.modes.size, structure.options.residual == "smooth"
     width = q * (own + sum(len(factor.columns) for factor in structure.factors))
