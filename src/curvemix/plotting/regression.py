@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from curvemix.plotting.panels import add_legend, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_MOST_LINES = 500
 
 
 def plot_coefficients(
@@ -111,8 +114,13 @@ def plot_bundles(
     """One panel per title, with a line for each row of its (curve, time) array."""
     from matplotlib.collections import LineCollection
 
-    figure, axes = panels(list(bundles), time, response)
-    for ax, curves in zip(axes, bundles.values(), strict=True):
+    titles = [
+        title + (f" ({_MOST_LINES} of {len(curves):,})" if len(curves) > _MOST_LINES else "")
+        for title, curves in bundles.items()
+    ]
+    figure, axes = panels(titles, time, response)
+    for ax, every in zip(axes, bundles.values(), strict=True):
+        curves = every[np.linspace(0, len(every) - 1, min(len(every), _MOST_LINES)).astype(int)]
         few = len(curves) <= 10
         lines = np.stack(np.broadcast_arrays(t, curves), axis=-1)
         colours = [f"C{i}" for i in range(len(curves))] if few else PALETTE[0]
@@ -125,11 +133,19 @@ def plot_bundles(
 
 
 def plot_surfaces(t: np.ndarray, surfaces: Mapping[str, np.ndarray], time: str) -> Figure:
-    """One heat map per title, on a colour scale that is centred on zero."""
+    """One heat map per title, red for positive and blue for negative."""
     figure, axes = panels(list(surfaces), time, size=(4.2, 3.5))
-    for ax, surface in zip(axes, surfaces.values(), strict=True):
-        limit = np.nanmax(np.abs(surface)) or 1.0
-        mesh = ax.pcolormesh(t, t, surface, cmap="RdBu_r", vmin=-limit, vmax=limit, rasterized=True)
+    for ax, (title, surface) in zip(axes, surfaces.items(), strict=True):
+        low, high = np.nanmin(surface), np.nanmax(surface)
+        limit = max(-low, high) or 1.0
+        # A scale centred on zero would hide all the detail of a surface that stays far from it.
+        if low * high > 0.1 * limit**2 and high - low > 1e-3 * limit:
+            colours = "Reds" if low > 0 else "Blues_r"
+        else:
+            colours, low, high = "RdBu_r", -limit, limit
+        mesh = ax.pcolormesh(t, t, surface, cmap=colours, vmin=low, vmax=high, rasterized=True)
+        ax.set_title(fill(title, 30), loc="left", fontsize="medium", **AS_TEXT)
+        ax.locator_params(nbins=5)
         ax.set(xlim=(t[0], t[-1]), ylim=(t[0], t[-1]), box_aspect=1)
         ax.set_ylabel(time, **AS_TEXT)
         figure.colorbar(mesh, ax=ax, shrink=0.85)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from curvemix.errors import check_choice, check_count
+from curvemix.errors import OptionError, check_choice, check_count
 from curvemix.models.regression.bootstrap import bootstrap
 from curvemix.models.regression.mixed import MixedFit
 from curvemix.numerics.binned import autocorrelation
@@ -24,7 +24,7 @@ from curvemix.results.regression import RegressionResult
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SURFACE_POINTS = 80
+_SURFACE_POINTS = 200
 _RESIDUALS = {
     "smooth": "a random curve for each curve, plus white noise",
     "white": "white noise",
@@ -217,7 +217,10 @@ class MixedResult(RegressionResult):
         return _by_source({name: variances[name] / total for name in names}, t, "factor", "icc")
 
     def residual_autocorrelation(self, lags: int = 20) -> pd.DataFrame:
-        """Correlation of the noise at points up to `lags` apart, after all the random curves."""
+        """Correlation of the noise at points up to `lags` apart, after all the random curves.
+
+        Under ``residual="ar1"`` it is the correlation that the model fits, not what it leaves.
+        """
         check_count("lags", lags)
         lags = min(lags, self.design.counts.max() - 1)
         values = autocorrelation(self._residual_blocks(own_curves=True), lags)
@@ -231,6 +234,8 @@ class MixedResult(RegressionResult):
         With `refit`, each draw estimates the covariance and the smoothing anew; otherwise both
         are held fixed. `n_jobs` is joblib's, and does not change the draws.
         """
+        if not isinstance(refit, bool):
+            raise OptionError(f"refit must be True or False, not {refit!r}.")
         model, resampled = bootstrap(self.model, draws, refit, seed, n_jobs)
         return BootstrapResult(model, self.seconds, resampled, refit, seed)
 
@@ -267,7 +272,10 @@ class MixedResult(RegressionResult):
     def plot_autocorrelation(self, lags: int = 20) -> Figure:
         """`residual_autocorrelation`."""
         lag, values = self.residual_autocorrelation(lags).to_numpy().T
-        return plots.plot_lines(lag, {"Residual autocorrelation": {"": values}}, "Lag, in points")
+        lines = {"Residual autocorrelation": {"": values}}
+        figure = plots.plot_lines(lag, lines, "Lag, in points")
+        figure.axes[0].locator_params(axis="x", integer=True)
+        return figure
 
     def _sections(self) -> list[Section]:
         mixed, diagnostics = self._mixed, self.diagnostics
@@ -289,9 +297,13 @@ class MixedResult(RegressionResult):
             {"source": means.index, "variance": means, "share": means / means.sum()}
         )
         notes = ["Variances are averages over time."]
+        if mixed.posterior.fit.noiseless:
+            notes.append(
+                "The noise is too small beside the rest to measure: this is an upper bound."
+            )
         for name, covariance in self.covariance.items():
             if covariance.vanishing:
-                notes.append(f"{name}: no variance was found in {', '.join(covariance.vanishing)}.")
+                notes.append(f"{name}: negligible variance in {', '.join(covariance.vanishing)}.")
             elif covariance.singular:
                 notes.append(f"{name}: the covariance is singular, an optimum on the boundary.")
         return [*super()._sections(), Section("Random curves", facts, table, notes)]

@@ -19,6 +19,7 @@ from curvemix.models.regression.record import RegressionModel, Units
 from curvemix.models.regression.structure import RandomOptions, Structure, build_structure
 from curvemix.models.regression.units import find_leverage, sum_by_unit
 from curvemix.numerics.batched import matrix_roots
+from curvemix.numerics.mixed.adapt import adapted_moments
 from curvemix.numerics.mixed.covariance import Component, tier_roots
 from curvemix.numerics.mixed.elimination import Sweep, Tier
 from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
@@ -48,11 +49,18 @@ class MixedFit:
     memory: float | None
     """Log time constant of serial correlation; `angle` is the optimiser's form of it."""
     optimiser: OptimiserRecord
+    smoothed: np.ndarray | None = None
+    """The second stage's coefficients, less the `pilot`."""
 
     @cached_property
     def posterior(self) -> Posterior:
         fit = Evaluation(self.likelihood, tier_roots(self.components), self.memory)
         return Posterior(fit, self.structure.span)
+
+    @cached_property
+    def predictor(self) -> Posterior:
+        """Random curves about the smoothed coefficients, so that the two add up to the data."""
+        return replace(self.posterior, given=self.smoothed)
 
     @cached_property
     def covariances(self) -> list[np.ndarray]:
@@ -64,16 +72,10 @@ class MixedFit:
         fit = self.posterior.fit
         if self.structure.options.covariance == "unstructured":
             return [fit.scale * (root @ root.mT)[0] for root in fit.roots]
-        q, covariances = self.structure.modes.size, []
-        for tier, root in enumerate(fit.roots):
-            linked = np.zeros(root.shape[1:])
-            for component in self.components:
-                if component.tier == tier:
-                    linked[np.ix_(component.rows, component.rows)] = 1
-            covariances.append(
-                self.posterior.second_moment(tier) * np.kron(linked, np.ones((q, q)))
-            )
-        return covariances
+        links = [np.zeros(root.shape[1:]) for root in fit.roots]
+        for component in self.components:
+            links[component.tier][np.ix_(component.rows, component.rows)] = 1
+        return adapted_moments(self.posterior, self.structure.tiers, links, self.structure.varying)
 
     def pointwise_covariance(self, tier: int, t: np.ndarray) -> np.ndarray:
         """(time, term, term) covariance of a tier's standardised terms at equal times."""
@@ -85,7 +87,7 @@ class MixedFit:
 
     def random_curves(self, tier: int, t: np.ndarray) -> np.ndarray:
         """(level, term, time) predictions for a factor's own terms."""
-        effects = self.structure.transforms[tier] @ self.posterior.effects(tier)
+        effects = self.structure.transforms[tier] @ self.predictor.effects(tier)
         return effects @ self.structure.modes.evaluate(t).T
 
     def random_errors(self, tier: int, t: np.ndarray) -> np.ndarray:
@@ -106,7 +108,7 @@ class MixedFit:
         total = np.zeros((len(codes[0]), self.structure.modes.size))
         for tier, (own, z) in enumerate(zip(codes, terms, strict=True)):
             total += np.einsum(
-                "na,nak->nk", z * (own >= 0)[:, None], self.posterior.effects(tier)[own]
+                "na,nak->nk", z * (own >= 0)[:, None], self.predictor.effects(tier)[own]
             )
         return total
 
@@ -125,10 +127,11 @@ def fit_mixed(
         start = _rough_start(problem, structure, likelihood)
         point, record = minimise(likelihood, structure.templates, start, tick)
     fit, q = point.fit, structure.modes.size
-    mixed = MixedFit(
-        structure, likelihood, pilot, point.components, point.angle, fit.memory, record
-    )
     smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing)
+    smoothed = smooth.coefficients - pilot
+    mixed = MixedFit(
+        structure, likelihood, pilot, point.components, point.angle, fit.memory, record, smoothed
+    )
     fits = [smooth, fit_lightly(equations, smooth, problem.detail)]
     leverage = find_leverage(problem, units, _unit_roots(problem, mixed, units), fits[-1].edf)
     # Scores are taken after the first stage's inverse, where they are errors in its coefficients.

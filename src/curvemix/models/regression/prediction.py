@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from curvemix.data import Curves
+from curvemix.errors import DataError, first_few
 from curvemix.models.regression.record import RegressionModel
 from curvemix.numerics.estimate import Values
 from curvemix.numerics.time_sums import outer_rows
@@ -112,6 +115,16 @@ def _random_design(
                 own, z = np.full(len(new), -1), np.zeros((len(new), len(transform)))
             codes.append(own)
             terms.append(z @ transform)
+        for a, (inner, outer) in enumerate(pairwise(structure.factors)):
+            parent = np.empty(len(inner.levels), np.intp)
+            parent[inner.codes] = outer.codes
+            stray = np.flatnonzero((codes[a] >= 0) & (parent[codes[a]] != codes[a + 1]))
+            if len(stray):
+                raise DataError(
+                    f"{len(stray)} new curves ({first_few(new.labels(stray))}) name a fitted level "
+                    f"of {inner.factor!r} without the {outer.factor!r} that it lies in. Give that "
+                    f"too, or a new label for {inner.factor!r}."
+                )
     return codes, terms
 
 

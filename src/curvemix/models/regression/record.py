@@ -65,7 +65,7 @@ class RegressionModel:
             codes, terms = [tier.groups for tier in tiers], [tier.weights for tier in tiers]
             curves[:, structure.span] += self.mixed.predicted(codes, terms)
         if own_curves and structure.options.residual == "smooth":
-            curves[:, structure.span] += self.mixed.posterior.effects(len(tiers))[:, 0]
+            curves[:, structure.span] += self.mixed.predictor.effects(len(tiers))[:, 0]
         return structure.joint, curves
 
     @property

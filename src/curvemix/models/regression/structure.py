@@ -52,6 +52,8 @@ class Structure:
     separable: np.ndarray
     """Mask of the curves whose participant's likelihood splits by mode."""
     templates: tuple[Component, ...]
+    varying: np.ndarray
+    """Mask of the fixed columns whose coefficient varies over time."""
 
     @property
     def reported_basis(self) -> tuple[Basis, np.ndarray]:
@@ -98,7 +100,18 @@ def build_structure(problem: Problem, options: RandomOptions) -> Structure:
         for terms in own
     )
     modes = spectrum.modes.leading(q)
-    return Structure(options, factors, transforms, modes, joint, tiers, span, separable, templates)
+    return Structure(
+        options,
+        factors,
+        transforms,
+        modes,
+        joint,
+        tiers,
+        span,
+        separable,
+        templates,
+        ~design.constant,
+    )
 
 
 def _nested(design: Design, options: RandomOptions) -> tuple[RandomTerm, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from curvemix.numerics.mixed.elimination import Reversal
 
@@ -176,7 +177,40 @@ class Component:
         variance = -slope / max(information, 1e-300)
         return variance * np.outer(direction, direction), -slope * variance / 2
 
+    def evidence(self, reversal: Reversal) -> float:
+        """Roughly the squared z statistic of this component's variance."""
+        explained = np.einsum("gkab,ab->gk", self.take(reversal.precision), self.matrix)
+        return float(reversal.counts @ np.square(explained * self.share).sum(axis=1))
 
+    def rivals(self, reversal: Reversal, df: int) -> list[Component]:
+        """Starts at the shapes that promise a local minimum, given a fit without this one."""
+        assert self.frequencies is not None
+        shares = spectrum(self.frequencies, _SCAN.reshape(-1, 2))[0]
+        values, vectors = np.linalg.eigh(np.tensordot(shares, self.take(reversal.gradient), 1))
+        slopes, directions = np.minimum(values[:, 0], 0), vectors[..., 0]
+        count = reversal.counts.sum()
+        precision = self.take(reversal.total_precision) / count
+        seen = np.einsum("ca,kab,cb->ck", directions, precision, directions) * shares
+        information = count * np.square(seen).sum(axis=1)
+        # Less what the noise variance would absorb.
+        information -= np.minimum((count * seen.sum(axis=1)) ** 2 / df, 0.99 * information)
+        variances = -slopes / np.maximum(information, 1e-300)
+        gains = (-slopes * variances / 2).reshape(_SCAN.shape[:2])
+        around = sliding_window_view(np.pad(gains, 1), (3, 3)).max(axis=(2, 3))
+        peaks = np.flatnonzero((gains >= around) & (gains > max(gains.max() / 4, 1e-4)))
+        tried: list[np.ndarray] = []
+        rivals = []
+        for peak in peaks[np.argsort(-gains.ravel()[peaks])]:
+            if all(np.abs(shares[peak] - share).sum() > 0.02 for share in tried):
+                tried.append(shares[peak])
+                matrix = variances[peak] * np.outer(directions[peak], directions[peak])
+                rivals.append(self.with_shape(_SCAN.reshape(-1, 2)[peak]).with_matrix(matrix))
+        return rivals[:3]
+
+
+_SCAN = _MIDDLE + _HALF_WIDTH * np.stack(
+    np.meshgrid(np.linspace(-0.995, 0.995, 31), np.linspace(-0.995, 0.995, 7)), axis=-1
+)
 _CANDIDATES = _MIDDLE + _HALF_WIDTH * np.stack(
     np.meshgrid(np.linspace(-0.9, 0.9, 19), np.linspace(-0.8, 0.8, 5)), axis=-1
 ).reshape(-1, 2)

@@ -125,19 +125,23 @@ class Evaluation:
             + df * (1 + np.log(2 * np.pi * self.scale))
         )
 
+    def __reduce__(self) -> tuple[type[Evaluation], tuple[object, ...]]:
+        # The reductions hold closures, which cannot be pickled, and are quickly made again.
+        return Evaluation, (self.likelihood, self.roots, self.memory)
+
     def reverse(
-        self, spread: float, weight: float, complete: bool = True
+        self, spread: float, weight: float, complete: bool = True, at: np.ndarray | None = None
     ) -> list[tuple[list[Reversal], Pairs]]:
         """Each part's backward pass: a reversal per tier, and the moments between tiers.
 
         It starts from `spread` times the fixed effects' relative covariance, plus `weight` times
-        the outer product of (coefficients, -1).
+        the outer product of (coefficients, -1). The coefficients are this fit's, or else `at`.
         """
-        results = []
+        results, coefficients = [], self.coefficients if at is None else at
         for part, reduction, sweep in zip(
             self.likelihood.parts, self.reductions, self.sweeps, strict=True
         ):
-            theta = to_blocks(self.coefficients, part.n_blocks)[None, ..., None]
+            theta = to_blocks(coefficients, part.n_blocks)[None, ..., None]
             second = spread * regroup(self.inverse, part.n_blocks) + weight * theta * theta.mT
             outer = [second, -weight * theta, np.full((1, part.n_blocks, 1, 1), weight)]
             if part.n_blocks > 1:

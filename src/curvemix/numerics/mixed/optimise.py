@@ -3,12 +3,14 @@
 Each round turns the parametrisation to the covariance's eigenvectors, takes the information
 within groups as a first Hessian, and refines it by BFGS. A fit has converged when a fresh round
 predicts no gain, either from a step or from opening a direction of zero variance.
+The shape of a faint smooth component can have several minima, so its other shapes are tried too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -23,6 +25,9 @@ _NEAR, _FAR = 0.3, 30.0
 _SHORT_ROUND, _LONG_ROUND = 3, 30
 # When rounding stops the search, a predicted gain below this still counts as converged.
 _ROUNDING_TOLERANCE = 1e-4
+# A component is faint below this evidence, and flat if this share of it lies in the first mode.
+_FAINT, _FLAT = 50.0, 0.995
+_RIDGE = 15.0
 
 
 @dataclass(frozen=True)
@@ -69,10 +74,17 @@ class _Search:
         for component in point.components:
             moved.append(component.moved(step[start : start + component.n_parameters]))
             start += component.n_parameters
+        return self.attempt(tuple(moved), None if point.angle is None else point.angle + step[-1])
+
+    def attempt(self, components: tuple[Component, ...], angle: float | None) -> Point | None:
         try:
-            return self.visit(tuple(moved), None if point.angle is None else point.angle + step[-1])
+            return self.visit(components, angle)
         except np.linalg.LinAlgError:
             return None
+
+    def swap(self, point: Point, position: int, component: Component) -> Point | None:
+        others = point.components
+        return self.attempt((*others[:position], component, *others[position + 1 :]), point.angle)
 
     def gradient(self, point: Point) -> np.ndarray:
         pieces = [c.gradient(point.fit.reversals[c.tier].gradient) for c in point.components]
@@ -157,13 +169,32 @@ class _Search:
         for position, component in enumerate(point.components):
             extra, gain = component.escape(fit.reversals[component.tier])
             while gain > tolerance:
-                components = list(point.components)
-                components[position] = component.with_matrix(component.matrix + extra)
-                trial = self.visit(tuple(components), point.angle)
-                if trial.fit.criterion < fit.criterion - tolerance / 10:
+                trial = self.swap(point, position, component.with_matrix(component.matrix + extra))
+                if trial and trial.fit.criterion < fit.criterion - tolerance / 10:
                     return trial
                 extra, gain = extra / 8, gain / 8
         return None
+
+    def restarts(self, point: Point, position: int, template: Component) -> Iterator[Point | None]:
+        """Other starts for a smooth component that may have a better minimum elsewhere."""
+        component = point.components[position]
+        reversal = point.fit.reversals[component.tier]
+        values, axes = np.linalg.eigh(component.matrix)
+        least = component.with_matrix(values[0] * np.outer(axes[:, 0], axes[:, 0]))
+        if len(values) > 1 and 1e-2 < least.evidence(reversal) < _FAINT:
+            # The boundary can hold a second minimum, beyond a low ridge.
+            flat = self.swap(
+                point, position, component.with_matrix(component.matrix - least.matrix)
+            )
+            if flat and flat.fit.criterion < point.fit.criterion + _RIDGE:
+                yield flat
+        if component.evidence(reversal) < _FAINT:
+            without = self.swap(point, position, component.with_matrix(0 * component.matrix))
+            if without:
+                for rival in component.rivals(without.fit.reversals[component.tier], point.fit.df):
+                    yield self.swap(point, position, rival)
+        if component.share[0] > _FLAT:
+            yield self.swap(point, position, template.with_matrix(component.matrix))
 
 
 def _em_step(point: Point) -> tuple[Component, ...]:
@@ -185,8 +216,32 @@ def minimise(
     # An unstructured covariance is itself a result, so it is found to more digits.
     tolerance = tolerance or (1e-9 if templates[0].frequencies is None else 1e-5)
     search = _Search(likelihood, tick)
-    point = search.first_guess(templates) if start is None else search.visit(*start)
-    initial, promised = point.fit.criterion, np.inf if start is None else 0.0
+    try:
+        point = search.first_guess(templates) if start is None else search.visit(*start)
+    except np.linalg.LinAlgError:
+        raise ConvergenceError(
+            "The covariance did not converge: rounding swamps the noise in these curves. Use fewer "
+            "random terms, or a smaller basis.",
+            code="not_converged",
+        ) from None
+    initial = point.fit.criterion
+    point, record = _converge(search, point, tolerance, np.inf if start is None else 0.0)
+    for position, template in enumerate(templates):
+        if template.frequencies is None:
+            continue
+        for restart in filter(None, search.restarts(point, position, template)):
+            with suppress(ConvergenceError):
+                rival = _converge(search, restart, tolerance, 0.0)
+                if rival[1].criterion < record.criterion - tolerance:
+                    point, record = rival
+    return point, replace(record, start=initial, evaluations=search.evaluations)
+
+
+def _converge(
+    search: _Search, point: Point, tolerance: float, promised: float
+) -> tuple[Point, OptimiserRecord]:
+    """Descend to a local minimum, from a point that is thought to be `promised` above it."""
+    initial, likelihood = point.fit.criterion, search.likelihood
     for rounds in range(1, _MAX_ROUNDS + 1):
         anchored = tuple(component.anchored() for component in point.components)
         before = point.fit.criterion

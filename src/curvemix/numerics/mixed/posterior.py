@@ -7,9 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from curvemix.numerics.mixed.elimination import Layout, Pairs, Reversal
+from curvemix.numerics.mixed.elimination import Layout, Pairs, Reversal, Tier
 from curvemix.numerics.mixed.likelihood import Evaluation
 from curvemix.numerics.mode_blocks import from_blocks, regroup
+
+_CHUNK_CELLS = 2**22
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Posterior:
     fit: Evaluation
     span: slice
     """The random modes among the columns of the joint basis."""
+    given: np.ndarray | None = None
+    """Fixed coefficients on which to condition the predictions, in place of the fit's."""
 
     @property
     def n_modes(self) -> int:
@@ -26,7 +30,7 @@ class Posterior:
 
     @cached_property
     def _factor_effects(self) -> list[np.ndarray]:
-        parts, backward = self.fit.likelihood.parts, self.fit.reverse(spread=0, weight=1)
+        parts, backward = self.fit.likelihood.parts, self.fit.reverse(0, 1, at=self.given)
         effects = []
         for a, tier in enumerate(parts[0].tiers[:-1]):
             n_terms = tier.weights.shape[1]
@@ -45,7 +49,8 @@ class Posterior:
     @cached_property
     def pulls(self) -> np.ndarray:
         """(curve, column) B'V^-1 (y - X theta), for the joint basis B."""
-        parts, theta = self.fit.likelihood.parts, self.fit.coefficients
+        parts = self.fit.likelihood.parts
+        theta = self.fit.coefficients if self.given is None else self.given
         width = max(theta.shape[1], self.span.stop)
         pulls = np.empty((sum(len(part.rows) for part in parts), width))
         for part, reduction in zip(parts, self.fit.reductions, strict=True):
@@ -83,7 +88,8 @@ class Posterior:
         then in the fixed effects. `rows` is the (time, column) joint basis.
         """
         variance = np.zeros((len(weights[0]), len(rows)))
-        for part, (_, moments) in zip(self.fit.likelihood.parts, self._covariances, strict=True):
+        for position, part in enumerate(self.fit.likelihood.parts):
+            moments = self._covariances[position][1]
             mine = np.isin(codes[-1], part.members[-1])
             if not mine.any():
                 continue
@@ -99,6 +105,30 @@ class Posterior:
             covariance = Layout(tiers).scatter(moments)[..., :-1, :-1]
             if part.n_blocks > 1:
                 variance[mine] = covariance[..., 0, 0] @ rows.T**2
+                if len(self.fit.inverse) == 1:
+                    variance[mine] += self._across_modes(position, tiers, rows)
             else:
                 variance[mine] = np.einsum("ntu,tu->nt", rows @ covariance[:, 0], rows)
         return self.fit.scale * np.maximum(variance, 0)
+
+    def _across_modes(self, position: int, queries: list[Tier], rows: np.ndarray) -> np.ndarray:
+        """What a complete part's blocks miss: others' gaps tie the fixed modes together."""
+        x = len(queries) - 2
+        p, size = self.fit.coefficients.shape
+        unit = np.broadcast_to(np.eye(p), (1, size, p, p))
+        outer = [unit, np.zeros((1, size, p, 1)), np.zeros((1, size, 1, 1))]
+        # With a unit covariance, the moments are the predictions' derivatives in the fixed effects.
+        moments = self.fit.sweeps[position].reverse(outer, complete=True)[1]
+        through = np.sum(
+            [
+                np.einsum("na,nkab->nbk", tier.weights, moments[a, x][tier.groups])
+                for a, tier in enumerate(queries[:-1])
+            ],
+            axis=0,
+        )
+        ties = self.fit.inverse[0].reshape(p, size, p, size) * (1 - np.eye(size))[:, None]
+        step, pieces = max(1, _CHUNK_CELLS // (size * max(p * size, len(rows)))), []
+        for chunk in np.split(through, np.arange(step, len(through), step)):
+            covariance = np.einsum("nak,akbl,nbl->nkl", chunk, ties, chunk, optimize=True)
+            pieces.append(np.einsum("ntk,tk->nt", rows @ covariance, rows))
+        return np.concatenate(pieces)
