@@ -22,3 +22,9 @@ def dti(first_visits: bool = True) -> Curves:
     """`cca` on [0, 1], with `ID`, `visit`, `case`, `sex` and `pasat`."""
     cca, table = dti_arrays(first_visits)
     return Curves.from_arrays({"cca": cca}, covariates=table)
+
+
+def cd4() -> Curves:
+    """refund's sparse CD4 `count`, by month since seroconversion."""
+    columns = call_r(Path(__file__).with_suffix(".R"), "cd4").value
+    return Curves.from_arrays({"count": columns["count"]}, columns["month"])

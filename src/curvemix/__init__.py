@@ -1,7 +1,7 @@
 """Regression, mixed models and principal components for data whose observations are curves."""
 
 from curvemix import simulate
-from curvemix.api import fmm, fosr
+from curvemix.api import fmm, fosr, fpca, mfpca
 from curvemix.compare import Comparison
 from curvemix.data import Curves
 from curvemix.errors import (
@@ -19,6 +19,7 @@ from curvemix.errors import (
     RError,
 )
 from curvemix.models.bases import Cyclic, Fourier, PrincipalComponents, PSpline, Wavelet
+from curvemix.results.components import FPCAResult, MFPCAResult
 from curvemix.results.mixed import MixedResult
 from curvemix.results.regression import RegressionResult
 
@@ -35,9 +36,11 @@ __all__ = [
     "DataError",
     "DataWarning",
     "DependencyError",
+    "FPCAResult",
     "FitWarning",
     "FormulaError",
     "Fourier",
+    "MFPCAResult",
     "MixedResult",
     "ModelError",
     "OptionError",
@@ -48,5 +51,7 @@ __all__ = [
     "Wavelet",
     "fmm",
     "fosr",
+    "fpca",
+    "mfpca",
     "simulate",
 ]

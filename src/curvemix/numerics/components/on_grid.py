@@ -1,0 +1,65 @@
+"""Fast sums over a common grid: products with a local basis, and cross-products over gaps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+_TILE = 96
+# Below this share of cells, visiting them one by one beats a dense product.
+_FEW = 0.04
+_WORK_CELLS = 2**22
+
+
+class Projector:
+    """Multiplies curves by a (time, K) matrix, skipping the zeros of a local basis."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.size = matrix.shape[1]
+        self._tiles = []
+        for start in range(0, len(matrix), _TILE):
+            times = slice(start, start + _TILE)
+            alive = np.flatnonzero(matrix[times].any(axis=0))
+            if len(alive):
+                columns = slice(alive[0], alive[-1] + 1)
+                self._tiles.append((times, columns, matrix[times, columns].T.copy()))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        products = np.zeros((self.size, len(values)))
+        for times, columns, tile in self._tiles:
+            products[columns] += tile @ values[:, times].T
+        return products.T
+
+
+def few_cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The rows and columns of a mask's cells, unless there are too many to be worth listing."""
+    if np.count_nonzero(mask) > _FEW * mask.size:
+        return None
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
+def masked_grams(mask: np.ndarray, functions: np.ndarray) -> np.ndarray:
+    """(curve, R, R) cross-products of (time, R) `functions` over each row's masked times."""
+    n_times, size = functions.shape
+    many = np.count_nonzero(mask) * (size + 100) > mask.size * size
+    if not many or n_times * size**2 > _WORK_CELLS or len(mask) < size:
+        return _gathered_grams(mask, functions)
+    first, second = np.triu_indices(size)
+    place = np.empty((size, size), np.intp)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return (mask.astype(float) @ (functions[:, first] * functions[:, second])).take(place, axis=1)
+
+
+def _gathered_grams(mask: np.ndarray, functions: np.ndarray) -> np.ndarray:
+    """Curves are grouped by the power of two of their counts, so that little is padding."""
+    curve, time = np.divmod(np.flatnonzero(mask), mask.shape[1])
+    counts, size = np.bincount(curve, minlength=len(mask)), functions.shape[1]
+    starts, classes = np.cumsum(counts) - counts, np.frexp(counts)[1]
+    grams = np.zeros((len(mask), size, size))
+    for exponent in np.unique(classes[counts > 0]):
+        members = np.flatnonzero(classes == exponent)
+        steps = np.arange(counts[members].max())
+        for part in np.array_split(members, 1 + len(members) * len(steps) * size // _WORK_CELLS):
+            rows = functions[time.take(starts[part, None] + steps, mode="clip")]
+            rows[steps >= counts[part, None]] = 0
+            grams[part] = rows.mT @ rows
+    return grams

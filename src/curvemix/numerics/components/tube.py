@@ -1,0 +1,28 @@
+"""Critical values of simultaneous bands for many Gaussian curves at once."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+
+def standard_errors_and_critical(
+    loadings: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """For errors that are (..., time, R) `loadings` times standard normals.
+
+    The chance of leaving the band is at most that of starting outside it, plus the expected number
+    of crossings (Rice's formula), which depends only on the length of the standardised path.
+    """
+    se = np.sqrt(np.einsum("...r,...r->...", loadings, loadings))
+    inner = np.einsum("...r,...r->...", loadings[..., 1:, :], loadings[..., :-1, :])
+    scale = se[..., 1:] * se[..., :-1]
+    cosine = np.divide(np.abs(inner), scale, out=np.ones_like(scale), where=scale > 0)
+    length = np.arccos(np.minimum(cosine, 1)).sum(axis=-1, keepdims=True)
+    critical = np.full(length.shape, -special.ndtri((1 - level) / 2))
+    for _ in range(8):
+        density = np.exp(-(critical**2) / 2)
+        chance = 2 * special.ndtr(-critical) + length / np.pi * density
+        slope = density * (np.sqrt(2 / np.pi) + critical * length / np.pi)
+        critical += np.log(chance / (1 - level)) * chance / slope
+    return se, critical

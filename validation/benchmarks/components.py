@@ -1,0 +1,54 @@
+"""fpca and mfpca, from arrays to scores, beside the call to refund alone."""
+
+from functools import partial
+
+import numpy as np
+
+import curvemix as cm
+from curvemix.compare import call_r
+from validation.benchmarks import timing
+from validation.r_data import dti_arrays
+
+
+def timers(y, participants, r_function, method):
+    """One level if `participants` is None. refund has its defaults."""
+    t = np.linspace(0, 1, y.shape[1])
+
+    def ours():
+        if participants is None:
+            return cm.fpca("y", cm.Curves.from_arrays({"y": y}, t), method=method).scores
+        data = cm.Curves.from_arrays({"y": y}, t, {"id": participants})
+        return cm.mfpca("y", data, group="id", method=method).within.scores
+
+    def refund():
+        return call_r("fpca", r_function, y=y, time=t, id=participants).value["fit_seconds"]
+
+    return timing.timed(ours), refund
+
+
+def days(levels):
+    data = cm.simulate.fmm(1000, 5, 1440).data
+    participants = data.covariates["subject"].to_numpy() if levels == 2 else None
+    return timers(data.values("y"), participants, "fpca_face", "auto")
+
+
+def dti(levels, method):
+    """Two levels take the participants with several scans, as mfpca.sc requires."""
+    cca, table = dti_arrays(first_visits=False)
+    if levels == 1:
+        return timers(cca, None, "fpca_moments", method)
+    repeated = table["ID"].duplicated(keep=False).to_numpy()
+    return timers(cca[repeated], table["ID"].to_numpy()[repeated], "fpca_moments", method)
+
+
+BENCHMARKS = [
+    timing.Benchmark("fpca, 5,000 curves x 1,440 points", "fpca.face", 10, partial(days, 1)),
+    timing.Benchmark("mfpca, 5,000 curves x 1,440 points", "mfpca.face", 15, partial(days, 2)),
+    timing.Benchmark("fpca, DTI, default", "fpca.sc", 2, partial(dti, 1, "auto")),
+    timing.Benchmark("fpca, DTI, moments", "fpca.sc", 2, partial(dti, 1, "moments")),
+    timing.Benchmark("mfpca, DTI, default", "mfpca.sc", 10, partial(dti, 2, "auto")),
+    timing.Benchmark("mfpca, DTI, moments", "mfpca.sc", 10, partial(dti, 2, "moments")),
+]
+
+if __name__ == "__main__":
+    timing.main(__doc__, BENCHMARKS, ["refund", "mgcv"])

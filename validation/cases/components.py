@@ -1,0 +1,54 @@
+"""Principal components by `face` and `moments`."""
+
+from functools import partial
+
+import numpy as np
+
+import curvemix as cm
+from curvemix.compare import components
+from validation.cases import Adapter, Case
+from validation.r_data import cd4, dti
+
+ADAPTER = Adapter(components.ask_r, components.pairs)
+
+
+def simulated(*arguments, **options):
+    return partial(_simulate, *arguments, **options)
+
+
+def _simulate(*arguments, uneven=False, **options):
+    """The mixed simulator's curves; if `uneven`, shuffled and on an uneven grid from 5 to 125."""
+    data = cm.simulate.fmm(*arguments, **options).data
+    if not uneven:
+        return data
+    order = np.random.default_rng(0).permutation(len(data))
+    grid = 5 + 60 * (data.grid + data.grid**2)
+    return cm.Curves.from_arrays({"y": data.values("y")[order]}, grid, data.covariates.iloc[order])
+
+
+def one(name, data, formula="y", real=False, **options):
+    options["method"] = name.partition("_")[0]
+    return Case(f"fpca_{name}", data, partial(cm.fpca, formula, **options), ADAPTER, real)
+
+
+def two(name, data, formula="y", real=False, group="subject", **options):
+    options["method"] = name.partition("_")[0]
+    fit = partial(cm.mfpca, formula, group=group, **options)
+    return Case(f"mfpca_{name}", data, fit, ADAPTER, real)
+
+
+CASES = [
+    one("face", simulated(60, 1, 48)),
+    one("face_uneven", simulated(50, 1, 20, uneven=True, seed=1), "y ~ group", n_components=2),
+    one("face_gappy", simulated(60, 1, 45, missing=0.2, gaps="dropout", seed=2)),
+    two("face", simulated(20, (1, 5), 44, uneven=True, seed=3), "y ~ group + condition"),
+    one("moments", simulated(60, 1, 20, uneven=True, seed=4)),
+    one("moments_sparse", simulated(120, 1, 25, missing=0.7, seed=5), "y ~ group", n_components=3),
+    two("moments", simulated(25, 3, 16, seed=6)),
+    two("moments_sparse", simulated(45, (1, 4), 20, missing=0.6, uneven=True, seed=7)),
+    one("moments_cd4", cd4, "count", real=True),
+    one("moments_dti", partial(dti, False), "cca", real=True),
+    one("face_dti", dti, "cca", real=True),
+    two("moments_dti", partial(dti, False), "cca", real=True, group="ID"),
+    two("face_dti", partial(dti, False), "cca", real=True, group="ID"),
+]
