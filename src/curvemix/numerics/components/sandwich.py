@@ -1,8 +1,8 @@
 """Sandwich smoothing of the covariance of curves' coefficients (Xiao, Zipunnikov et al. 2016).
 
 Coefficients are on modes with a mean square of 1 over J times, so white noise of variance v adds
-v / J to each. That addition is called the *floor*. A smoother H is then diagonal. For second moments
-S, the components span the leading eigenvectors of H (S - floor) H. Within that span the covariance
+v / J to each. That addition is called the *floor*. A smoother H is then diagonal. For moments S,
+the components span the leading eigenvectors of H (S - floor) H. Within that span the covariance
 is S - floor itself, so that smoothing does not shrink their variances.
 """
 
