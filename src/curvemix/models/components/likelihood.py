@@ -8,6 +8,7 @@ import numpy as np
 
 from curvemix.errors import FitWarning, ModelError, OptionError, first_few, warn
 from curvemix.models.components.record import ComponentModel, Inputs, Mean
+from curvemix.models.components.shapes import choose_rank, quadrature
 from curvemix.models.standardise import Columns, standardise
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.reduced_rank.level import Level
@@ -25,9 +26,12 @@ _UNSMOOTHED_SIZE = 8
 _MOST_CELLS = 10**8
 _MOST_COEFFICIENTS = 3000
 # The least noise variance, as a share of the variance about the mean and of all the variance.
-_LEAST_NOISE = 1e-6, 1e-10
+_LEAST_NOISE = 1e-8, 1e-10
+# Modes with less energy than this at the observed times are left out.
+_SEEN = 1e-5
 # An eigenvalue below this share of the noise variance is zero.
 _ZERO = 1e-8
+_MISFIT = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +71,17 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         for size in sizes:
             modes, problem, pooled = _set_up(inputs, columns, times, size, shift, scale)
             found = search(problem, pooled, least, step)
-            if resolved := _is_resolved(found.solution, len(times)):
+            resolved = _is_resolved(found.solution, len(times))
+            if resolved or _misfit(found.solution) > _MISFIT or _is_full(found.solution):
                 break
-    if not resolved and len(sizes) > 1:
+    if _misfit(found.solution) > _MISFIT and inputs.noise_variance is not None:
+        warn(
+            f"The curves scatter about their fits far more than noise_variance="
+            f"{inputs.noise_variance:g} allows, which distorts the components. Leave it out to "
+            "have it estimated, or give a larger basis.",
+            FitWarning,
+        )
+    elif not resolved and size >= _SIZES[0] and not inputs.basis.k:
         warn(
             f"The curves have finer detail than {modes} can follow, and it counts as noise. "
             "Give a larger basis.",
@@ -80,9 +92,19 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
     noise = posterior.noise * scale**2
     coefficients = scale * posterior.coefficients + np.outer(shift * columns.unity, modes.constant)
     details = LikelihoodFit(
-        *(columns, shift, scale, problem.roughness, problem.active, problem.least_noise),
-        *(solution.levels, posterior.smoothing, criterion(posterior, solution.levels)),
-        *(solution.edf, found.tried, step.done, solution.gap),
+        columns,
+        shift,
+        scale,
+        problem.roughness,
+        problem.active,
+        problem.least_noise,
+        solution.levels,
+        posterior.smoothing,
+        criterion(posterior, solution.levels),
+        solution.edf,
+        found.tried,
+        step.done,
+        solution.gap,
     )
     return ComponentModel(
         inputs,
@@ -91,7 +113,7 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         Mean(modes, columns.transform @ coefficients),
         modes,
         tuple(noise * (level.loadings * _is_nonzero(level)) @ level.loadings.T for level in levels),
-        tuple(_reported(inputs, index, level) for index, level in enumerate(levels)),
+        tuple(_reported(inputs, index, level, modes, times) for index, level in enumerate(levels)),
         noise if inputs.noise_variance is None else inputs.noise_variance,
         _facts(inputs, solution, step.done),
         details,
@@ -120,12 +142,14 @@ def _sizes(inputs: Inputs, n_times: int) -> list[int]:
     """The sizes of basis to try in turn."""
     n, p = inputs.design.x.shape
     asked = max(rank or 0 for rank in inputs.n_components)
+    # With more functions than this, a few components could pass through every point.
+    most = min(n_times + 2, max(int(inputs.design.counts.sum()) // 15, 5))
     if inputs.basis.k:
         sizes = [inputs.basis.k]
     elif inputs.smoothing == 0:
-        sizes = [min(max(_UNSMOOTHED_SIZE, asked + 2), n_times + 2)]
+        sizes = [max(min(_UNSMOOTHED_SIZE, most), asked + 2)]
     else:
-        sizes = sorted({min(max(size, asked + 4), n_times + 2) for size in _SIZES})
+        sizes = sorted({max(min(size, most), asked + 2) for size in _SIZES})
     fitting = [
         k for k in sizes if n * k * k <= _MOST_CELLS and (p + asked) * k <= _MOST_COEFFICIENTS
     ]
@@ -144,8 +168,10 @@ def _set_up(
     """The modes, the problem in them, and its fit without components."""
     design = inputs.design
     spectrum = diagonalise(inputs.basis.on(times, size), times)
-    modes = spectrum.modes.leading(spectrum.n_resolved)
-    roughness = spectrum.roughness[: modes.size]
+    seen = spectrum.energy > _SEEN
+    matrix = spectrum.modes.matrix[:, seen] / np.sqrt(spectrum.energy[seen])
+    modes = replace(spectrum.modes, matrix=matrix)
+    roughness = spectrum.roughness[seen] / spectrum.energy[seen]
     if (asked := max(rank or 0 for rank in inputs.n_components)) > modes.size:
         raise OptionError(
             f"n_components asks for {asked}, but {modes} at these times hold only {modes.size} "
@@ -193,13 +219,28 @@ def _is_resolved(solution: Solution, n_times: int) -> bool:
     return size >= n_times or power[-size // 4 :].sum() < max(0.02, 1e-4 * power.sum())
 
 
+def _misfit(solution: Solution) -> float:
+    """The noise variance that the residuals suggest, over the one in use."""
+    posterior = solution.posterior
+    return posterior.squares / (posterior.problem.sums.n_points * posterior.noise)
+
+
+def _is_full(solution: Solution) -> bool:
+    return max(solution.ranks) >= MOST_COMPONENTS
+
+
 def _is_nonzero(level: Level) -> np.ndarray:
     return level.sds**2 > _ZERO
 
 
-def _reported(inputs: Inputs, index: int, level: Level) -> int:
-    fitted, asked = int(_is_nonzero(level).sum()), inputs.n_components[index]
-    return min(fitted, asked or fitted)
+def _reported(inputs: Inputs, index: int, level: Level, modes: Basis, times: np.ndarray) -> int:
+    """Every fitted component has earned its place, so all are reported unless fewer were asked."""
+    fitted = int(_is_nonzero(level).sum())
+    if inputs.pve is None or not fitted:
+        return min(fitted, inputs.n_components[index] or fitted)
+    grid, weights = quadrature(inputs.design.data, times)
+    functions = modes.evaluate(grid) @ level.loadings[:, :fitted]
+    return choose_rank(inputs, index, np.linalg.eigvalsh(functions.T * weights @ functions)[::-1])
 
 
 def _facts(inputs: Inputs, solution: Solution, steps: int) -> dict[str, str]:
@@ -210,7 +251,7 @@ def _facts(inputs: Inputs, solution: Solution, steps: int) -> dict[str, str]:
     rule = "by an information criterion" + (
         ", from n_components up" if any(inputs.n_components) else ""
     )
-    if any(level.rank == MOST_COMPONENTS for level in levels):
+    if _is_full(solution):
         rule += f", which stops at {MOST_COMPONENTS}; n_components can ask for more"
     smoothing = ", ".join(f"{level.smoothing:.3g}{name}" for level, name in named if level.rank)
     source = "by marginal likelihood" if inputs.smoothing is None else "as given"

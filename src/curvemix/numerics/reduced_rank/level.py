@@ -61,7 +61,7 @@ class Chart:
         self.scale = np.empty((r, size))
         self.scale[:, :r], self.scale[:, r:] = np.hypot(level.sds, self.unit), level.sds[:, None]
         self.free = np.arange(size) >= np.arange(r)[:, None]
-        self.n_flat = max(np.count_nonzero(roughness == 0) - r, 0)
+        self.n_flat = max(int(np.count_nonzero(roughness == 0)) - r, 0)
         """Columns of N that are not penalised."""
 
     def curvature(self, gradient: np.ndarray) -> np.ndarray:
@@ -70,8 +70,8 @@ class Chart:
         extra, own = np.zeros((r, size, r, size)), np.arange(r)
         extra[own, r:, :, own] = self.scale[0, :r, None, None] * gradient[:, r:].T
         extra[own, own, own, own] = gradient[own, own] * self.level.sds / 2
-        extra = extra.reshape(r * size, r * size)
-        return extra + extra.T
+        half = extra.reshape(r * size, r * size)
+        return half + half.T
 
     def penalty(self) -> tuple[np.ndarray, np.ndarray]:
         """Half the gradient and Hessian of the functions' roughness."""

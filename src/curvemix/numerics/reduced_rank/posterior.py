@@ -106,6 +106,7 @@ class Posterior:
         beta = self.covariance @ parts.rhs
         # This form is stationary in beta, so rounding there does not reach the criterion.
         squares = parts.squares - beta @ (2 * parts.rhs - parts.normal @ beta - penalty * beta)
+        self.squares = float(squares)
         self.coefficients = beta.reshape(problem.active.shape)
         self.profiled = not problem.noise_known and squares > n * problem.least_noise
         self.noise = float(squares / n if self.profiled else problem.least_noise)

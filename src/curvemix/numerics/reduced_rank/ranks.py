@@ -69,8 +69,8 @@ def _without_vanished(solution: Solution, least: Sequence[int | None]) -> list[L
     """The levels without components whose variance has gone to zero; None if there are none."""
     sums, levels = solution.posterior.problem.sums, []
     for level, n, asked in zip(solution.levels, sums.n_units, least, strict=True):
-        rank = max(np.count_nonzero(level.sds**2 * sums.n_points > 0.1 * np.sqrt(n)), asked or 0)
-        levels.append(level.leading(rank))
+        rank = int(np.count_nonzero(level.sds**2 * sums.n_points > 0.1 * np.sqrt(n)))
+        levels.append(level.leading(max(rank, asked or 0)))
     return None if tuple(level.rank for level in levels) == solution.ranks else levels
 
 
@@ -86,6 +86,9 @@ def _information(solution: Solution) -> float:
     """
     posterior = solution.posterior
     edf = sum(solution.edf) + posterior.mean_edf
+    n = posterior.problem.sums.n_points
+    # Hurvich and Tsai's correction keeps a small sample from being interpolated.
+    edf *= n / max(n - edf - 1, 1)
     return float(posterior.deviance + 2 * edf + 2 * _prices(posterior.problem) @ solution.ranks)
 
 
