@@ -1,7 +1,7 @@
 """Regression, mixed models and principal components for data whose observations are curves."""
 
 from curvemix import simulate
-from curvemix.api import fmm, fosr, fpca, mfpca
+from curvemix.api import concurrent, fmm, fosr, fpca, mfpca
 from curvemix.compare import Comparison
 from curvemix.data import Curves
 from curvemix.errors import (
@@ -20,6 +20,7 @@ from curvemix.errors import (
 )
 from curvemix.models.bases import Cyclic, Fourier, PrincipalComponents, PSpline, Wavelet
 from curvemix.results.components import FPCAResult, MFPCAResult
+from curvemix.results.concurrent import ConcurrentResult
 from curvemix.results.mixed import MixedResult
 from curvemix.results.regression import RegressionResult
 
@@ -28,6 +29,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Comparison",
     "ComparisonWarning",
+    "ConcurrentResult",
     "ConvergenceError",
     "CurvemixError",
     "CurvemixWarning",
@@ -49,6 +51,7 @@ __all__ = [
     "RError",
     "RegressionResult",
     "Wavelet",
+    "concurrent",
     "fmm",
     "fosr",
     "fpca",

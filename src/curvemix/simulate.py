@@ -115,6 +115,31 @@ def fosr(
     return Simulation(data, "y ~ group + age", ("Intercept", "group[T.b]", "age"), effect)
 
 
+def concurrent(
+    n_curves: int = 100,
+    n_points: int = 50,
+    *,
+    effect: str = "smooth",
+    errors: str = "smooth",
+    missing: float = 0.0,
+    gaps: str = "random",
+    irregular: bool = False,
+    seed: Any = 0,
+) -> Simulation:
+    """Independent curves from ``y ~ x + age``, where x is itself a curve. Options as in `fosr`."""
+    _check_count("n_curves", n_curves)
+    _check_common(n_points, effect, missing, gaps)
+    check_choice("errors", errors, ERRORS)
+    rng = _generator(seed)
+    group, age = np.arange(n_curves) % 2, rng.standard_normal(n_curves)
+    t = _times(rng, n_curves, n_points, irregular)
+    x = np.cos(2 * np.pi * t) + _errors(rng, "smooth", t, group)
+    y = _mean(effect, t, 0 * group, age) + x * _coefficient(1, effect, t)
+    y += _errors(rng, errors, t, group)
+    data = _curves(t, _lose(rng, y, missing, gaps), pd.DataFrame({"age": age}), ())
+    return Simulation(data.assign(x=x.ravel()), "y ~ x + age", ("Intercept", "x", "age"), effect)
+
+
 def fmm(
     n_subjects: int = 20,
     n_trials: int | tuple[int, int] = 10,

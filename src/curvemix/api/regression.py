@@ -9,11 +9,14 @@ from curvemix.api.finish import finish
 from curvemix.compare import require_r
 from curvemix.compare.regression import packages_for
 from curvemix.data import Curves
-from curvemix.design import build_design
+from curvemix.design import Design, build_design
 from curvemix.errors import FormulaError, OptionError, check_choice
 from curvemix.models.bases import BasisChoice, as_choice
-from curvemix.models.regression import RandomOptions, fit_regression
+from curvemix.models.family import FAMILIES
+from curvemix.models.regression import KernelOptions, RandomOptions, fit_regression
 from curvemix.models.regression.problem import Smoothing
+from curvemix.numerics.kernels import KERNELS
+from curvemix.results.concurrent import ConcurrentResult
 from curvemix.results.mixed import MixedResult
 from curvemix.results.regression import RegressionResult
 
@@ -27,6 +30,8 @@ def fosr(
     errors: str = "robust",
     cluster: str | Sequence[str] | None = None,
     family: str = "gaussian",
+    offset: str | None = None,
+    trials: str | None = None,
     compare_r: bool = False,
 ) -> RegressionResult:
     """Function-on-scalar regression: y_i(t) = x_i' beta(t) + e_i(t).
@@ -41,7 +46,9 @@ def fosr(
             points by an estimated covariance, which gains precision when curves have gaps.
             ``"independent"`` assumes no correlation, as ``pffr`` does.
         cluster: The column that names the independent units, if they are not the curves.
-        family: The distribution of the response.
+        family: ``"gaussian"``, ``"binomial"`` (logit link) or ``"poisson"`` (log link).
+        offset: A column to add on the link scale, such as log exposure; or write ``offset(...)``.
+        trials: For a binomial response that counts successes, the column with the trials.
         compare_r: Also refit in R, and keep the outcome as ``comparison``.
 
     >>> from curvemix import simulate
@@ -49,21 +56,108 @@ def fosr(
     >>> fit.test("group").p_value < 0.05
     True
     """
-    check_choice("errors", errors, ("robust", "independent", "gls"))
-    if cluster is not None and errors == "independent":
-        raise OptionError("errors='independent' ignores cluster. Use 'robust' or 'gls' with it.")
-    choice = as_choice(basis)
+    choice, random = as_choice(basis), _independent_units(errors, cluster, family)
     if compare_r:
         require_r(packages_for(errors == "gls"))
     start = perf_counter()
-    design = build_design(formula, data, needs=() if cluster is None else cluster, functional=True)
-    if design.random:
-        raise FormulaError(
-            f"fosr has no random terms. Use fmm, or cluster={design.random[0].factor!r}."
-        )
-    random = RandomOptions() if errors == "gls" else None
+    design = _fixed_design("fosr", formula, data, cluster, offset, trials)
     model = fit_regression(design, choice, smoothing, errors, cluster, random, family)
     return finish(RegressionResult(model, perf_counter() - start), compare_r)
+
+
+def concurrent(
+    formula: str,
+    data: Curves,
+    *,
+    method: str = "spline",
+    basis: int | BasisChoice | None = None,
+    smoothing: Smoothing = "reml",
+    bandwidth: float | None = None,
+    kernel: str = "gaussian",
+    degree: int = 1,
+    errors: str = "robust",
+    cluster: str | Sequence[str] | None = None,
+    family: str = "gaussian",
+    offset: str | None = None,
+    trials: str | None = None,
+    compare_r: bool = False,
+) -> ConcurrentResult:
+    """Concurrent regression: y_i(t) = beta_0(t) + sum_k beta_k(t) x_ik(t) + e_i(t).
+
+    Args:
+        formula: Such as ``"y ~ x + age"``, with functional and scalar predictors.
+        data: The curves and their covariates. A point that lacks a predictor is left out.
+        method: ``"spline"`` is the penalised fit of `fosr`. ``"kernel"`` is least squares pooled
+            over nearby times. ``"two_step"`` is least squares at each time, then a kernel smooth.
+        bandwidth: For the kernel methods, in the units of time: the SD of a ``"gaussian"``
+            kernel, or else the half-width. By default, chosen by leaving out each curve.
+        kernel: ``"gaussian"``, ``"epanechnikov"`` or ``"tricube"``.
+        degree: 1 for local linear smoothing, 0 for local constant.
+        basis, smoothing, errors, cluster, family, offset, trials, compare_r: As in `fosr`. The
+            kernel methods have robust errors and a Gaussian response.
+
+    >>> from curvemix import simulate
+    >>> fit = concurrent("y ~ x + age", simulate.concurrent().data)
+    >>> fit.terms
+    ('Intercept', 'x', 'age')
+    """
+    check_choice("method", method, ("spline", "kernel", "two_step"))
+    check_choice("kernel", kernel, KERNELS)
+    choice, random = as_choice(basis), _independent_units(errors, cluster, family)
+    if method == "spline":
+        local = None
+        unused = {
+            "bandwidth": bandwidth is not None,
+            "kernel": kernel != "gaussian",
+            "degree": degree != 1,
+        }
+    else:
+        local = KernelOptions(method, kernel, bandwidth, degree)
+        unused = {
+            "basis": basis is not None,
+            "smoothing": not (isinstance(smoothing, str) and smoothing == "reml"),
+            "errors": errors != "robust",
+            "family": family != "gaussian",
+        }
+    if given := [name for name, used in unused.items() if used]:
+        other = "method='kernel' or 'two_step'" if local is None else "method='spline'"
+        raise OptionError(f"{given[0]}= does not apply to method={method!r}. Use {other} with it.")
+    if compare_r:
+        require_r(packages_for(errors == "gls"))
+    start = perf_counter()
+    design = _fixed_design("concurrent", formula, data, cluster, offset, trials)
+    model = fit_regression(design, choice, smoothing, errors, cluster, random, family, local)
+    return finish(ConcurrentResult(model, perf_counter() - start), compare_r)
+
+
+def _independent_units(errors: str, cluster: object, family: str) -> RandomOptions | None:
+    """Check the options of a model without random terms, and give its covariance model, if any."""
+    check_choice("errors", errors, ("robust", "independent", "gls"))
+    check_choice("family", family, FAMILIES)
+    if cluster is not None and errors == "independent":
+        raise OptionError("errors='independent' ignores cluster. Use 'robust' or 'gls' with it.")
+    if errors == "gls" and family != "gaussian":
+        raise OptionError("errors='gls' is for a Gaussian response. Use 'robust', or fmm.")
+    return RandomOptions() if errors == "gls" else None
+
+
+def _fixed_design(
+    name: str,
+    formula: str,
+    data: Curves,
+    cluster: str | Sequence[str] | None,
+    offset: str | None,
+    trials: str | None,
+) -> Design:
+    needs, functional = () if cluster is None else cluster, name == "concurrent"
+    design = build_design(
+        formula, data, needs=needs, functional=functional, offset=offset, trials=trials
+    )
+    if design.random:
+        raise FormulaError(
+            f"{name} has no random terms. Use fmm, or cluster={design.random[0].factor!r}."
+        )
+    return design
 
 
 def fmm(

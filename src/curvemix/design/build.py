@@ -101,10 +101,10 @@ class Design:
         blocks = read_points(source, names, len(self._channels), self.rows[rows], gappy)
         return ((block, self._named(extras)) for block, extras in blocks)
 
-    def flat(self, new: Curves, offset: bool = True) -> tuple[list[np.ndarray | None], Extras]:
-        """The channels, and if asked for the offset, at the points of some curves."""
-        offsets = [self._extras[name] for name in self._extras if offset and name != "trials"]
-        source, names = self._pointwise.attach([*self._channels, *offsets], new)
+    def flat(self, new: Curves, trials: bool = False) -> tuple[list[np.ndarray | None], Extras]:
+        """The channels and the offset, and if asked for the trials, at the points of some curves."""
+        extras = [own for name, own in self._extras.items() if trials or name != "trials"]
+        source, names = self._pointwise.attach([*self._channels, *extras], new)
         values, count = [source.flat(name) for name in names], len(self._channels)
         return [None, *values[:count]], self._named(values[count:])
 

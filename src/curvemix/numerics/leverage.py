@@ -77,7 +77,11 @@ class Leverage:
     def _enlarge(self, scores: np.ndarray) -> np.ndarray:
         if self.roots.shape[1] == 1:
             return scores * (1 + np.vecdot(self._correction[0], self.roots))[..., None]
-        return np.matmul(add_diagonal(self.roots.mT @ self._correction[0], 1.0), scores)
+        return self.enlargement() @ scores
+
+    def enlargement(self) -> np.ndarray:
+        """(unit, p, p) matrices by which `correct` multiplies."""
+        return add_diagonal(self.roots.mT @ self._correction[0], 1.0)
 
     def calibrate(self, contrast: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Describe the sandwich variance of a contrast under the working model.

@@ -27,7 +27,7 @@ class Smoother:
     bias: np.ndarray
     """R, where R R' is the expected outer product of the smoothing bias."""
     draws: np.ndarray | None = None
-    """(draw, p, K) bootstrap deviations, scaled so that their products sum to the covariance."""
+    """(n, p, K) deviations whose products sum to the covariance, to use instead of `gain`."""
 
 
 @dataclass(frozen=True)
@@ -121,14 +121,14 @@ class Uncertainty:
         if self.leverage is not None:
             captured, df, variance = self.leverage.calibrate(contrast)
             centres, inflation = self.leverage.centres, np.ones_like(captured)
-            if self.scores is not None and captured.max() >= _LEAST_CAPTURED:
+            if self.covariance is None and captured.max() >= _LEAST_CAPTURED:
                 inflation = 1 / np.maximum(captured, _LEAST_CAPTURED)
             elif captured.max() < _LEAST_CAPTURED:
                 # One unit alone decides this contrast, so borrow the spread of all the others.
                 columns = np.eye(len(contrast))
                 others = [self.leverage.calibrate(column) for column in columns]
                 df = np.max([other[1] for other in others], axis=0)
-                if self.scores is not None:
+                if self.covariance is None:
                     expected = sum(np.median(share) * size for share, _, size in others)
                     pieces = [(column, variance / expected) for column in columns]
         coefficients = smoothers[0].coefficients

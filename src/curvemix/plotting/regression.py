@@ -25,6 +25,7 @@ def plot_coefficients(
     time: str,
     response: str,
     level: float,
+    null: float = 0.0,
 ) -> Figure:
     """One panel per term of a coefficient table, with a bar for each significant stretch."""
     curves = {str(term): rows for term, rows in table.groupby("term", sort=False)}
@@ -42,8 +43,8 @@ def plot_coefficients(
             ),
         }
         # An intercept far from zero would be flattened by a zero line, and is never in doubt.
-        if term != "Intercept" or low.min() < 0 < high.max():
-            ax.axhline(0, color="0.4", lw=0.7, zorder=0)
+        if term != "Intercept" or low.min() < null < high.max():
+            ax.axhline(null, color="0.4", lw=0.7, zorder=0)
         bars = np.ravel([(start, stop, np.nan) for start, stop in significant[term]])
         handles["Significant"] = ax.plot(
             bars,
@@ -82,7 +83,12 @@ def plot_fitted(
         dot = 4.5 if mine.sum() < 30 else 2.5 if mine.sum() < 300 else 1.2
         handles: dict[str, Any] = {
             "Observed": ax.plot(t[mine], values[mine], "o", color="0.35", ms=dot, mew=0)[0],
-            "Fitted": ax.plot(grid, fitted[position], color=PALETTE[0], lw=1.6)[0],
+            "Fitted": ax.plot(
+                grid if grid.ndim == 1 else grid[position],
+                fitted[position],
+                color=PALETTE[0],
+                lw=1.6,
+            )[0],
         }
         if band is not None:
             handles["Band"] = ax.fill_between(
@@ -149,4 +155,13 @@ def plot_surfaces(t: np.ndarray, surfaces: Mapping[str, np.ndarray], time: str) 
         ax.set(xlim=(t[0], t[-1]), ylim=(t[0], t[-1]), box_aspect=1)
         ax.set_ylabel(time, **AS_TEXT)
         figure.colorbar(mesh, ax=ax, shrink=0.85)
+    return figure
+
+
+def plot_search(x: np.ndarray, error: np.ndarray, x_label: str, title: str) -> Figure:
+    """An error against a tuning value on a log scale, with its minimum marked."""
+    figure, (ax,) = panels([title], x_label)
+    ax.plot(x, error, "o-", color=PALETTE[0], ms=3.5)
+    ax.axvline(x[error.argmin()], color=PALETTE[1], lw=1, ls="--")
+    ax.set(xscale="log", yscale="log" if error.max() > 10 * error.min() > 0 else "linear")
     return figure

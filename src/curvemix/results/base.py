@@ -71,8 +71,10 @@ class Result(ABC):
             "Time": f"{data.time_name} from {start:g} to {stop:g}",
         }
         missing = data.lengths[design.rows].sum() * len(design.responses) - design.counts.sum()
-        if missing:
+        if missing := missing - design.n_unpredictable:
             facts["Observed points"] += f"; {missing:,} missing values skipped"
+        if design.n_unpredictable:
+            facts["Points left out, missing a predictor"] = f"{design.n_unpredictable:,}"
         for reason, rows in design.left_out.items():
             facts[f"Left out, {reason}"] = f"{len(rows):,} ({first_few(data.labels(rows))})"
         return Section("Data", facts)

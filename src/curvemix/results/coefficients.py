@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from curvemix.design import Design
-from curvemix.errors import FormulaError, OptionError, unknown_name
+from curvemix.errors import FormulaError, OptionError, check_choice, unknown_name
 from curvemix.models.regression import RegressionModel
+from curvemix.models.standardise import intercept_columns
 from curvemix.numerics.bases import CyclicBasis, FourierBasis
 from curvemix.numerics.estimate import Estimate
 from curvemix.plotting import regression as plots
@@ -52,17 +53,21 @@ class CoefficientResult(Result):
         """The times at which curves are reported by default."""
         return self._timeline.grid
 
-    def coef(self, grid: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def coef(self, grid: Any = None, level: float = 0.95, scale: str = "link") -> pd.DataFrame:
         """The coefficient curves, one row per term and time.
 
         `lower` and `upper` hold the truth at one time, and `band_lower` and `band_upper` hold a
-        term's whole curve, each with probability `level`.
+        term's whole curve, each with probability `level`. For binary and count curves,
+        ``scale="response"`` gives a mean curve, such as the intercept, as a probability or a rate,
+        and an effect as an odds ratio or a rate ratio.
         """
-        return curve_table(self._columns(), self._grid(grid), level)
+        return self._table(self._columns(), grid, level, scale)
 
-    def contrast(self, contrast: Contrast, grid: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def contrast(
+        self, contrast: Contrast, grid: Any = None, level: float = 0.95, scale: str = "link"
+    ) -> pd.DataFrame:
         """A combination of coefficients, such as ``"group[T.b] - group[T.c]"``, as in `coef`."""
-        return curve_table(self._combination(contrast), self._grid(grid), level)
+        return self._table(self._combination(contrast), grid, level, scale)
 
     def at(self, values: Mapping[str, Any], versus: Mapping[str, Any] | None = None) -> Contrast:
         """The contrast for the mean curve at some covariate values, or its difference from others.
@@ -119,7 +124,10 @@ class CoefficientResult(Result):
         return average_table(estimates, ends[0], ends[1], level)
 
     def plot_coefficients(
-        self, terms: Contrast | Sequence[Contrast] | None = None, level: float = 0.95
+        self,
+        terms: Contrast | Sequence[Contrast] | None = None,
+        level: float = 0.95,
+        scale: str = "link",
     ) -> Figure:
         """Coefficients or contrasts with their bands. Bars mark the intervals of each's `test`."""
         if terms is None:
@@ -134,18 +142,44 @@ class CoefficientResult(Result):
         even = np.linspace(times[0], times[-1], 100)
         wide = np.diff(times) > 3 * (even[1] - even[0])
         t = np.union1d(times, even[1:-1][wide[np.searchsorted(times, even[1:-1]) - 1]])
-        table = curve_table(estimates, t, level)
+        table = self._table(estimates, t, level, scale)
+        family = self.model.problem.family
+        label, null = self._response, 0.0
+        if not family.gaussian:
+            on_link = scale == "link"
+            label = f"{label} ({family.link_name if on_link else 'mean, or ratio'})"
+            null = float(not on_link)
         significant = {
             name: curve_test(name, [curve], 1 - level).intervals
             for name, curve in estimates.items()
         }
         return plots.plot_coefficients(
-            table, significant, self.design.data.time_name, self._response, level
+            table, significant, self.design.data.time_name, label, level, null
         )
 
     @property
     def _response(self) -> str:
         return self.design.responses[0]
+
+    def _table(
+        self, estimates: Mapping[str, Estimate], grid: Any, level: float, scale: str
+    ) -> pd.DataFrame:
+        check_choice("scale", scale, ("link", "response"))
+        table, family = curve_table(estimates, self._grid(grid), level), self.model.problem.family
+        if scale == "link" or family.gaussian:
+            return table
+        anchor = intercept_columns(self.design)
+        weights = {id(estimate): np.frombuffer(key) for key, estimate in self._estimates.items()}
+        is_mean = [abs(weights[id(each)][anchor].sum() - 1) < 1e-9 for each in estimates.values()]
+        is_mean = np.repeat(is_mean, len(table) // len(estimates))
+        for name in ("estimate", "lower", "upper", "band_lower", "band_upper"):
+            link = table[name].to_numpy()
+            table[name] = np.where(
+                is_mean, family.inverse_link(link), np.exp(np.minimum(link, 700))
+            )
+        mean = table["estimate"]
+        table["se"] *= np.where(is_mean & (family.name == "binomial"), mean * (1 - mean), mean)
+        return table
 
     def _grid(self, grid: Any) -> np.ndarray:
         return self._timeline.read(grid)

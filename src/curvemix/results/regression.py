@@ -15,7 +15,7 @@ from curvemix.errors import OptionError, check_choice, check_count, check_share,
 from curvemix.models.regression.prediction import predict
 from curvemix.numerics.binned import binned_moments, binned_products, time_bins
 from curvemix.numerics.blocks import Block
-from curvemix.numerics.residuals import residual_blocks
+from curvemix.numerics.regressors import times
 from curvemix.plotting import regression as plots
 from curvemix.report.sections import Section
 from curvemix.results.coefficients import CoefficientResult
@@ -61,7 +61,8 @@ class RegressionResult(CoefficientResult):
         `new` is `Curves`, or a table of covariates to predict on `grid`; by default, the curves
         that were fitted. In a mixed model a known participant gets their own curve, and a new one
         the population's, with an interval that spans participants. With no participant column, or
-        `random_effects=False`, both curve and interval are the population's.
+        `random_effects=False`, both curve and interval are the population's. Binary and count
+        predictions are probabilities and means, with their `link` and its standard error.
         """
         check_share("level", level)
         if new is None:
@@ -79,6 +80,13 @@ class RegressionResult(CoefficientResult):
             "lower": prediction.estimate - down,
             "upper": prediction.estimate + up,
         }
+        family = self.model.problem.family
+        if not family.gaussian:
+            link = columns
+            columns = {
+                name: family.inverse_link(link[name]) for name in ("estimate", "lower", "upper")
+            }
+            columns = {"t": t, **columns, "link": link["estimate"], "link_se": link["se"]}
         ids = {name: new.covariates[name].array.take(curve) for name in new.curve_columns}
         return pd.DataFrame((ids or {"curve": curve}) | columns)
 
@@ -101,14 +109,16 @@ class RegressionResult(CoefficientResult):
         t, edges = time_bins(
             problem.times, max(min(n_points // 60, 100), 1) if pooled else len(problem.times)
         )
-        mean_row = np.broadcast_to(problem.columns.x.mean(axis=0), problem.columns.x.shape)
-        centred = residual_blocks(
-            problem.blocks(), mean_row, problem.spectrum.modes, self.model.coefficients
+        # Centred on each time's first estimate of the mean, so that a large offset does no harm.
+        rough = binned_moments((block for block, _ in self.model.fitted_blocks()), edges)[0]
+        centred = (
+            Block(rows, at, (y - rough[np.searchsorted(edges, at)],))
+            for (rows, at, (y,)), _ in self.model.fitted_blocks()
         )
         mean, square = binned_moments(centred, edges)
         total = square - mean**2
         unexplained = binned_moments(self._residual_blocks(), edges)[1]
-        share = 1 - unexplained / np.where(total > 1e-12 * square, total, np.nan)
+        share = 1 - unexplained / np.where(total > 1e-12 * square + 1e-28 * rough**2, total, np.nan)
         return pd.DataFrame({"t": t, "r_squared": share})
 
     def residual_covariance(self, bins: int = 60) -> pd.DataFrame:
@@ -136,13 +146,21 @@ class RegressionResult(CoefficientResult):
         if curves is None:
             curves = rows[np.unique(np.linspace(0, len(rows) - 1, 9).astype(int))]
         data = self.design.data.subset(curves)
-        grid = self.model.times
-        fitted = self.predict(Curves.from_covariates(data.covariates, grid))
+        curve, t = data.points()
+        observed = data.flat(self._response)
+        if self.design.channels or self.design.extras:
+            # Predictors are known only at a curve's own points.
+            fitted = self.fitted().subset(curves).flat(self._response)
+            grid, lines = (np.full((len(data), data.lengths.max()), np.nan) for _ in range(2))
+            place = np.arange(len(t)) - np.searchsorted(curve, curve)
+            grid[curve, place], lines[curve, place] = t, fitted
+        else:
+            grid = self.model.times
+            lines = self.predict(Curves.from_covariates(data.covariates, grid))[
+                "estimate"
+            ].to_numpy()
         return plots.plot_fitted(
-            *data.points(),
-            data.flat(self._response),
-            grid,
-            fitted["estimate"].to_numpy().reshape(len(data), -1),
+            *(curve, t, observed, grid, lines.reshape(len(data), -1)),
             self.design.data.labels(curves) if not isinstance(curves, str) else data.labels(),
             (data.time_name, self._response),
         )
@@ -164,34 +182,44 @@ class RegressionResult(CoefficientResult):
 
     def _fitted(self) -> np.ndarray:
         data, rows = self.design.data, self.design.rows
-        basis, coefficients = self.model.fitted_curves()
-        every = np.full((len(data), basis.size), np.nan)
-        every[rows] = coefficients
-        return basis.at_points(every, *data.points())
+        basis, curves = self.model.fitted_curves()
+        channels, (offset, trials) = self.design.flat(data, trials=True)
+        link = np.zeros(data.n_points) if offset is None else offset
+        for channel, own in curves.items():
+            every = np.full((len(data), basis.size), np.nan)
+            every[rows] = own
+            link = link + times(basis.at_points(every, *data.points()), channels[channel])
+        return times(self.model.problem.family.inverse_link(link), trials)
 
     def _as_curves(self, values: np.ndarray) -> Curves:
         return self.design.data.with_values({self._response: values})
 
     def _residual_blocks(self, own_curves: bool = False) -> Iterator[Block]:
-        basis, coefficients = self.model.fitted_curves(own_curves)
-        return residual_blocks(self.model.problem.blocks(), coefficients, basis, np.eye(basis.size))
+        for block, mean in self.model.fitted_blocks(own_curves):
+            yield block._replace(values=(block.values[0] - mean,))
 
     def _model_facts(self) -> dict[str, str]:
         model = self.model
         chosen = np.isnan(model.problem.smoothing)
         smoothing = "by REML" if chosen.all() else "partly by REML" if chosen.any() else "fixed"
-        return {
+        family, facts = model.problem.family, {}
+        if not family.gaussian:
+            kind = "participant-specific" if self.design.random else "population-averaged"
+            facts["Family"] = f"{family.name}; {kind} effects on the {family.link_name} scale"
+        facts |= {
             "Basis": str(model.problem.spectrum.modes),
             "Smoothing": smoothing if model.smoothing.any() else "none",
             "Errors": _ERRORS[model.errors].format(unit=model.units.name, count=model.units.count),
-            "Noise SD": f"{np.sqrt(self.noise_variance):.4g}",
         }
+        if family.gaussian:
+            facts["Noise SD"] = f"{np.sqrt(self.noise_variance):.4g}"
+        return facts
 
     def _sections(self) -> list[Section]:
-        note = self.model.problem.extrapolation_note()
+        notes = [self.model.problem.extrapolation_note(), self.model.problem.separated]
         averages = self.average()[["term", "estimate", "se", "lower", "upper"]]
         return [
-            Section("Model", self._model_facts(), notes=[note] if note else []),
+            Section("Model", self._model_facts(), notes=list(filter(None, notes))),
             Section(
                 "Tests of no effect at any time",
                 table=self.tests(),

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from curvemix.design import Design
-from curvemix.errors import FitWarning, ModelError, warn
+from curvemix.errors import FitWarning, ModelError, OptionError, warn
 from curvemix.models.bases import BasisChoice, PrincipalComponents
 from curvemix.models.family import Family
+from curvemix.models.regression.kernel import KernelOptions, fit_kernel
 from curvemix.models.regression.least_squares import fit_least_squares
 from curvemix.models.regression.mixed import fit_mixed
 from curvemix.models.regression.problem import Problem, Smoothing, set_up
@@ -28,17 +29,25 @@ def fit_regression(
     cluster: str | Sequence[str] | None = None,
     random: RandomOptions | None = None,
     family: str = "gaussian",
+    kernel: KernelOptions | None = None,
 ) -> RegressionModel:
-    """Fit by least squares or, given `random`, under an estimated covariance."""
+    """Fit by penalised likelihood; or under an estimated covariance; or by a kernel method."""
     units = find_units(design, cluster)
     chosen: BasisChoice | Basis = basis
     if isinstance(basis, PrincipalComponents):
+        if design.channels or family != "gaussian":
+            raise OptionError(
+                "A PrincipalComponents basis describes a Gaussian response, not the effects of "
+                "functional predictors or a link scale. Use another basis."
+            )
         chosen = _principal_basis(set_up(replace(design, random=()), basis, "reml"), basis)
     problem = set_up(design, chosen, smoothing, Family.of(family, design))
     if problem.extrapolated:
         warn(problem.extrapolation_note(), FitWarning)
     if problem.separated:
         warn(problem.separated, FitWarning)
+    if kernel is not None:
+        return fit_kernel(problem, kernel, units)
     if random is None:
         return fit_least_squares(problem, errors, units)
     return fit_mixed(problem, random, errors, units)

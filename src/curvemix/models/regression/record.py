@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from curvemix.models.regression.problem import Problem
 from curvemix.numerics.bases import Subspace
+from curvemix.numerics.blocks import Block
 from curvemix.numerics.estimate import Estimate
+from curvemix.numerics.regressors import times as scaled
 from curvemix.numerics.uncertainty import Smoother, Uncertainty
 
 if TYPE_CHECKING:
@@ -23,6 +26,18 @@ class Units:
     name: str
     codes: np.ndarray
     count: int
+
+
+@dataclass(frozen=True)
+class KernelFit:
+    """The settings of a kernel method."""
+
+    method: str
+    kernel: str
+    bandwidth: float
+    degree: int
+    validation: np.ndarray | None
+    """(2, n) bandwidths and their cross-validation errors, if the bandwidth was chosen."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +55,7 @@ class RegressionModel:
     uncertainty: Uncertainty
     mixed: MixedFit | None = None
     """The covariance model, where the fit estimated one."""
+    kernel: KernelFit | None = None
 
     @property
     def coefficients(self) -> np.ndarray:
@@ -53,20 +69,26 @@ class RegressionModel:
         errors = self.uncertainty.of(self.smoothers, weights)
         return Estimate(self.problem.spectrum.modes, coefficients, errors, self.times)
 
-    def fitted_curves(self, own_curves: bool = False) -> tuple[Subspace, np.ndarray]:
-        """A basis, and each curve's fit in it: with its groups' random curves, or its own too."""
-        fixed = self.problem.columns.x @ self.coefficients
+    def fitted_curves(self, own_curves: bool = False) -> tuple[Subspace, dict[int, np.ndarray]]:
+        """A basis, and for each channel what multiplies it in each curve's fit, on the link scale.
+
+        Random curves of groups are included, and with `own_curves` each curve's own.
+        """
+        pieces = self.problem.columns.regressors.pieces
+        fixed = {channel: piece @ self.coefficients for channel, piece in pieces.items()}
         if self.mixed is None:
             return self.problem.spectrum.modes, fixed
-        structure, tiers = self.mixed.structure, self.mixed.structure.tiers[:-1]
-        curves = np.zeros((len(fixed), structure.joint.size))
-        curves[:, : fixed.shape[1]] = fixed
-        if tiers:
-            codes, terms = [tier.groups for tier in tiers], [tier.weights for tier in tiers]
-            curves[:, structure.span] += self.mixed.predicted(codes, terms)
-        if own_curves and structure.options.residual == "smooth":
-            curves[:, structure.span] += self.mixed.predictor.effects(len(tiers))[:, 0]
-        return structure.joint, curves
+        return self.mixed.with_random_curves(fixed, own_curves)
+
+    def fitted_blocks(self, own_curves: bool = False) -> Iterator[tuple[Block, np.ndarray]]:
+        """The response per trial, each block with its fitted mean."""
+        basis, curves = self.fitted_curves(own_curves)
+        for (rows, t, y, channels), (offset, trials) in self.problem.design.points():
+            link = np.zeros(y.shape) if offset is None else offset
+            for channel, own in curves.items():
+                link = link + scaled(basis.combine(t, own[rows]), channels[channel])
+            y = y if trials is None else y / np.where(trials > 0, trials, np.nan)
+            yield Block(rows, t, (y,)), self.problem.family.inverse_link(link)
 
     @property
     def times(self) -> np.ndarray:
