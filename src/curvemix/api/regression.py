@@ -169,15 +169,18 @@ def fmm(
     random_basis: int | BasisChoice | None = None,
     covariance: str = "smooth",
     residual: str = "smooth",
-    reml: bool = True,
+    reml: bool | None = None,
     errors: str | None = None,
     family: str = "gaussian",
+    offset: str | None = None,
+    trials: str | None = None,
     compare_r: bool = False,
 ) -> MixedResult:
     """Functional mixed model: y_ij(t) = x_ij' beta(t) + z_ij' b_i(t) + c_ij(t) + e_ij(t).
 
     Args:
-        formula: lme4's form, such as ``"y ~ condition + (1 + condition | subject)"``.
+        formula: lme4's form, such as ``"y ~ condition + (1 + condition | subject)"``. Factors may
+            be nested or crossed, and predictors may vary along curves.
         data: The curves and their covariates.
         basis: The basis of beta, as in `fosr`.
         smoothing: Of beta, as in `fosr`.
@@ -187,11 +190,12 @@ def fmm(
             ``"unstructured"`` estimates every entry, for b and for c.
         residual: ``"smooth"`` has a random curve c for each curve, plus white noise.
             ``"white"`` and ``"ar1"`` have noise alone, independent or serially correlated.
-        reml: False fits by maximum likelihood.
+        reml: False fits by maximum likelihood, as the other families always do.
         errors: ``"robust"`` takes participants as the units, whether or not the covariance model
             is right. ``"model"`` trusts it, as lme4 does. By default, robust for the smooth
-            covariance and model-based for the unstructured one.
-        family: The distribution of the response.
+            covariance and model-based for the unstructured one with a Gaussian response.
+        family, offset, trials: As in `fosr`. Binary and count curves are fitted by the Laplace
+            approximation to the likelihood, and have participant-specific coefficients.
         compare_r: Also refit in R, and keep the outcome as ``comparison``.
 
     >>> from curvemix import simulate
@@ -201,20 +205,26 @@ def fmm(
     """
     check_choice("covariance", covariance, ("smooth", "unstructured"))
     check_choice("residual", residual, ("smooth", "white", "ar1"))
-    check_choice("family", family, ("gaussian",))
+    check_choice("family", family, FAMILIES)
+    gaussian = family == "gaussian"
+    reml = gaussian if reml is None else reml
     if errors is None:
-        errors = "robust" if covariance == "smooth" else "model"
+        errors = "robust" if covariance == "smooth" or not gaussian else "model"
     check_choice("errors", errors, ("robust", "model"))
     if not isinstance(reml, bool):
         raise OptionError(f"reml must be True or False, not {reml!r}.")
+    if not gaussian and (reml or residual == "ar1"):
+        raise OptionError(
+            "reml=True and residual='ar1' are for a Gaussian response. Leave them out."
+        )
     choice = as_choice(basis)
     random_choice = None if random_basis is None else as_choice(random_basis, "random_basis")
     if compare_r:
         require_r(packages_for(mixed=True))
     start = perf_counter()
-    design = build_design(formula, data)
+    design = build_design(formula, data, functional=True, offset=offset, trials=trials)
     if not design.random:
         raise FormulaError("fmm needs a random term, such as (1 | subject). Without one, use fosr.")
     random = RandomOptions(random_choice, covariance, residual, reml)
-    model = fit_regression(design, choice, smoothing, errors, random=random)
+    model = fit_regression(design, choice, smoothing, errors, None, random, family)
     return finish(MixedResult(model, perf_counter() - start), compare_r)

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from curvemix.design import Design, Extras
 from curvemix.errors import DataError, OptionError, check_choice, first_few
-from curvemix.numerics.regressors import Points, zero_filled
+from curvemix.numerics.regressors import Points, times, zero_filled
 
 FAMILIES = ("gaussian", "binomial", "poisson")
 # Each response moves towards the mean by this many observations in all. No ordinary fit notices,
@@ -30,6 +31,8 @@ class Family:
     mean: float = 0.0
     """Of the response; for counts, per unit of exposure."""
     pull: float = 0.0
+    count: float = 0.0
+    """Mean of the response as it was given."""
 
     @classmethod
     def of(cls, name: str, design: Design) -> Family:
@@ -58,7 +61,8 @@ class Family:
         if total == 0 or (name == "binomial" and total == size):
             what = "zero" if total == 0 else "a success"
             raise DataError(f"{design.responses[0]!r} is {what} at every point: nothing varies.")
-        return cls(name, float(total / size), _PRIOR_COUNT / design.counts.sum())
+        n_points = int(design.counts.sum())
+        return cls(name, float(total / size), _PRIOR_COUNT / n_points, total / n_points)
 
     def bounded(self, n_curves: int) -> Family:
         """The family for data in which some stretch of time has no events."""
@@ -133,12 +137,16 @@ class Linearised:
         return 1 - 2 * self.mean if self.family.name == "binomial" else np.ones_like(self.mean)
 
     def deviance(self) -> float:
-        """Minus twice the log-likelihood, without the terms that depend on the data alone."""
+        """Minus twice the log-likelihood."""
         if self.family.name == "binomial":
             each = self.y * np.log(self.mean) + (1 - self.y) * np.log1p(-self.mean)
         else:
             each = self.y * np.log(self.mean) - self.mean
-        return -2 * float(np.nansum(each if self.trials is None else each * self.trials))
+        counts = self.original.y
+        each = times(each, self.trials) - gammaln(counts + 1)
+        if self.trials is not None:
+            each += gammaln(self.trials + 1) - gammaln(self.trials - counts + 1)
+        return -2 * float(np.nansum(each))
 
 
 def _invalid(

@@ -271,4 +271,8 @@ class Subspace(Basis):
         return self.parent.combine(times, coefficients @ self.matrix.T)
 
     def grams(self, times: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if times.ndim == 1 and len(weights) > self.size and len(times) * self.size**2 < _WORK_CELLS:
+            rows = self.evaluate(times)
+            products = (rows[:, :, None] * rows[:, None]).reshape(len(times), -1)
+            return (weights @ products).reshape(-1, self.size, self.size)
         return self.matrix.T @ self.parent.grams(times, weights) @ self.matrix

@@ -22,10 +22,22 @@ def _stack_first(matrices: np.ndarray) -> np.ndarray:
     return matrices.swapaxes(-1, -2).swapaxes(-2, -3)
 
 
+def _for_blas(matrices: np.ndarray) -> np.ndarray:
+    adjacent = (
+        matrices.itemsize in matrices.strides[-2:] and matrices.strides[-3] > matrices.itemsize
+    )
+    return matrices if adjacent or matrices.shape[-3] == 1 else np.ascontiguousarray(matrices)
+
+
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """`left @ right`; tiny matrices are multiplied entry by entry, along their stack."""
     if left.shape[-3] == 1 or left.shape[-2] * left.shape[-1] * right.shape[-1] > 200:
-        return left @ right
+        if left.ndim < 4 or len(left) == 1 or (right.ndim == 4 and len(right) > 1):
+            return _for_blas(left) @ _for_blas(right)
+        # One shared matrix for all groups makes one large product.
+        rows = left.swapaxes(0, 1).reshape(left.shape[1], -1, left.shape[3])
+        whole = _for_blas(rows) @ _for_blas(right.reshape(right.shape[-3:]))
+        return whole.reshape(len(whole), len(left), left.shape[2], -1).swapaxes(0, 1)
     left, right = _stack_last(left), _stack_last(right)
     if left.shape[-2] == 1:
         return _stack_first(np.multiply(left, right, order="C"))

@@ -107,3 +107,8 @@ def pointwise_blocks(blocks: np.ndarray, rows: np.ndarray) -> np.ndarray:
     p = blocks.shape[-1] // size
     parts = ((rows @ part).reshape(-1, p, size) for part in blocks.reshape(p, size, -1))
     return np.stack([np.vecdot(part, rows[:, None]) for part in parts], axis=1)
+
+
+def add_mode_diagonal(blocks: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """A block matrix plus a (p, K) diagonal."""
+    return add_diagonal(blocks, to_blocks(diagonal, len(blocks)))

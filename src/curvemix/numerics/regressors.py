@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,10 @@ class Regressors:
     @classmethod
     def plain(cls, x: np.ndarray) -> Regressors:
         return cls(x, np.zeros(x.shape[1], np.intp), np.eye(x.shape[1]))
+
+    @classmethod
+    def of(cls, scalars: np.ndarray, channel: np.ndarray, transform: np.ndarray) -> Regressors:
+        return cls(scalars, channel, transform) if channel.any() else cls.plain(scalars @ transform)
 
     @property
     def varying(self) -> bool:
@@ -186,6 +191,15 @@ class Regressors:
         raw = sums[..., self.channel[:, None], self.channel]
         raw *= (self.scalars[:, :, None] * self.scalars[:, None])[:, None]
         return self.transform.T @ raw @ self.transform if self.varying else raw
+
+
+def combine_channels(block: Points, basis: Basis, curves: dict[int, np.ndarray]) -> np.ndarray:
+    """The sum over channels of each curve's own (curve, K) function times that channel."""
+    parts = (
+        times(basis.combine(block.times, own[block.rows]), block.channels[c])
+        for c, own in curves.items()
+    )
+    return reduce(add, parts)
 
 
 def zero_filled(values: np.ndarray) -> np.ndarray:

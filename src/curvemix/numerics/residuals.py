@@ -50,10 +50,16 @@ def curve_grams(blocks: Iterable[Block], n_curves: int, basis: Basis) -> np.ndar
     """(curve, K, K) matrices B'B over each curve's observed points."""
     grams = np.empty((n_curves, basis.size, basis.size))
     for rows, times, (observed,) in observed_blocks(blocks):
-        index = np.arange(n_curves)[rows]
-        if times.ndim == 1:
-            complete = observed.all(axis=1)
-            grams[index[complete]] = basis.grams(times, np.ones((1, len(times))))
-            index, observed = index[~complete], observed[~complete]
-        grams[index] = basis.grams(times, observed)
+        grams[rows] = weighted_grams(basis, times, observed)
+    return grams
+
+
+def weighted_grams(basis: Basis, times: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`basis.grams`, taken once for all the curves whose weights are 1 throughout."""
+    plain = (weights == 1).all(axis=1)
+    if times.ndim == 2 or not plain.any():
+        return basis.grams(times, weights)
+    grams = np.empty((len(weights), basis.size, basis.size))
+    grams[plain] = basis.grams(times, np.ones((1, len(times))))
+    grams[~plain] = basis.grams(times, weights[~plain])
     return grams

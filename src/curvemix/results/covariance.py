@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from curvemix.errors import OptionError, unknown_name
-from curvemix.models.regression.mixed import MixedFit
+from curvemix.models.regression.mixed_record import MixedFit
 from curvemix.numerics.bases import Basis
 from curvemix.results.timeline import Timeline
 
@@ -99,8 +99,9 @@ def describe_covariance(
     average = np.einsum("akbk->ab", mixed.covariances[tier].reshape(len(terms), q, -1, q))
     sizes = np.diag(transform @ average @ transform.T) / mixed.posterior.fit.scale
     if is_factor:
-        z = structure.factors[tier].z
-        sizes = sizes * np.where(z.std(axis=0) > 0, z.var(axis=0), 1)
+        z, to_raw = structure.factors[tier].z, np.linalg.inv(transform)
+        squares = np.diag(to_raw.T @ structure.products[tier] @ to_raw)
+        sizes = sizes * np.where(z.std(axis=0) > 0, z.var(axis=0), squares)
     return RandomCovariance(
         name,
         terms,

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from curvemix.design import RandomTerm
 from curvemix.errors import OptionError, check_choice, check_count
 from curvemix.models.regression.bootstrap import bootstrap
-from curvemix.models.regression.mixed import MixedFit
+from curvemix.models.regression.mixed_record import MixedFit
 from curvemix.numerics.binned import autocorrelation
 from curvemix.numerics.mixed.optimise import OptimiserRecord
 from curvemix.plotting import regression as plots
@@ -71,6 +72,13 @@ class MixedResult(RegressionResult):
         assert self.model.mixed is not None
         return self.model.mixed
 
+    @property
+    def _participants(self) -> RandomTerm:
+        """The outermost factor; of crossed ones, the first in the formula."""
+        structure = self._mixed.structure
+        outermost = [structure.factors[tier] for tier in structure.outermost]
+        return min(outermost, key=self.design.random.index)
+
     @cached_property
     def _tiers(self) -> dict[str, int]:
         """The position of each source of random curves, outermost first."""
@@ -104,7 +112,11 @@ class MixedResult(RegressionResult):
     @property
     def n_parameters(self) -> int:
         """Unpenalised fixed coefficients, covariance parameters and the noise variance."""
-        return self._mixed.likelihood.rank + self._n_covariance_parameters + 1
+        return (
+            self._mixed.likelihood.rank
+            + self._n_covariance_parameters
+            + self._mixed.likelihood.profiled
+        )
 
     @property
     def aic(self) -> float:
@@ -130,7 +142,7 @@ class MixedResult(RegressionResult):
     def diagnostics(self) -> Diagnostics:
         mixed, covariances = self._mixed, self.covariance.values()
         factors = {factor.factor: factor for factor in mixed.structure.factors}
-        outer = mixed.structure.factors[-1]
+        outer = self._participants
         table = pd.DataFrame(
             {
                 "source": c.factor,
@@ -163,7 +175,7 @@ class MixedResult(RegressionResult):
     def random_design(self, factor: str | None = None) -> pd.DataFrame:
         """Each fitted curve's level and random terms z. Its design at t is z (x) B(t)."""
         factors = {own.factor: own for own in self._mixed.structure.factors}
-        name = self.model.units.name if factor is None else factor
+        name = self._participants.factor if factor is None else factor
         check_choice("factor", name, factors)
         own = factors[name]
         index = pd.MultiIndex.from_arrays(
@@ -195,9 +207,13 @@ class MixedResult(RegressionResult):
         mixed, variances = self._mixed, {}
         for name, tier in self._tiers.items():
             is_factor = tier < len(mixed.structure.factors)
-            z = mixed.structure.tiers[tier].weights if is_factor else np.ones((1, 1))
-            variances[name] = np.tensordot(mixed.pointwise_covariance(tier, t), z.T @ z / len(z))
-        return variances | {_unused("noise", variances): np.full(len(t), self.noise_variance)}
+            products = mixed.structure.products[tier] if is_factor else np.ones((1, 1))
+            variances[name] = np.tensordot(mixed.pointwise_covariance(tier, t), products)
+        family, noise = self.model.problem.family, self.noise_variance
+        if not family.gaussian:
+            # On the link scale: the logistic variance, or that of a log count at the mean count.
+            noise = np.pi**2 / 3 if family.name == "binomial" else np.log1p(1 / family.count)
+        return variances | {_unused("noise", variances): np.full(len(t), noise)}
 
     def variance(self, grid: Any = None) -> pd.DataFrame:
         """The variance from each factor, from curves' own deviations, and from noise, over time.
@@ -282,7 +298,7 @@ class MixedResult(RegressionResult):
         options, counts = mixed.structure.options, diagnostics.curves_per_participant
         sizes = f"{counts.min()}" + (f" to {counts.max()}" if counts.min() < counts.max() else "")
         facts = {
-            "Participants": f"{len(counts):,} ({self.model.units.name}), with {sizes} curves each",
+            "Participants": f"{len(counts):,} ({self._participants.factor}), with {sizes} curves each",
             "Covariance": f"{options.covariance}, in {mixed.structure.reported_basis[0]}",
             "Residual": _RESIDUALS[options.residual],
             f"{diagnostics.method} criterion": (
@@ -290,6 +306,8 @@ class MixedResult(RegressionResult):
                 f"converged in {mixed.optimiser.evaluations} evaluations"
             ),
         }
+        if not self.model.problem.family.gaussian:
+            facts["Residual"] = facts["Residual"].replace("white noise", "the family's own noise")
         if self.correlation_time is not None:
             facts["Residual"] += f", with time constant {self.correlation_time:.4g}"
         means = pd.Series({k: v.mean() for k, v in self._variances(self.model.times).items()})

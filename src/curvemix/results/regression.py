@@ -206,10 +206,13 @@ class RegressionResult(CoefficientResult):
         if not family.gaussian:
             kind = "participant-specific" if self.design.random else "population-averaged"
             facts["Family"] = f"{family.name}; {kind} effects on the {family.link_name} scale"
+        errors = _ERRORS[model.errors]
+        if model.mixed is not None and model.mixed.structure.crossed and model.errors == "robust":
+            errors = "robust, with the levels of {unit} each as a sample"
         facts |= {
             "Basis": str(model.problem.spectrum.modes),
             "Smoothing": smoothing if model.smoothing.any() else "none",
-            "Errors": _ERRORS[model.errors].format(unit=model.units.name, count=model.units.count),
+            "Errors": errors.format(unit=model.units.name, count=model.units.count),
         }
         if family.gaussian:
             facts["Noise SD"] = f"{np.sqrt(self.noise_variance):.4g}"

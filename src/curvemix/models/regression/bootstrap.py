@@ -59,13 +59,15 @@ class _Refitter:
             if len(own):
                 parts.append(part.take(own, copy))
         rows = np.concatenate([part.rows for part in parts])
-        x = model.problem.columns.x[rows]
+        x = np.concatenate(
+            [piece[rows] for piece in model.problem.columns.regressors.pieces.values()]
+        )
         if np.linalg.eigvalsh(x.T @ x)[0] < 1e-10 * len(x):
             raise ModelError("The participants drawn leave a term without variation.")
         likelihood = replace(
             mixed.likelihood, parts=parts, n_points=int(model.problem.design.counts[rows].sum())
         )
-        if model.problem.complete.all():
+        if model.problem.complete.all() and not model.problem.design.channels:
             return likelihood
         # With gaps, the participants drawn may leave a stretch of time unobserved.
         nothing = [
@@ -81,8 +83,13 @@ def bootstrap(
 ) -> tuple[RegressionModel, Draws[Refit]]:
     """The model with its sampling errors taken from a bootstrap, and the draws."""
     assert model.mixed is not None
+    if model.mixed.structure.crossed or not model.problem.family.gaussian:
+        raise ModelError(
+            "The bootstrap resamples participants in a Gaussian model with nested factors. For "
+            "crossed factors, or a binary or count response, use the fit's own robust intervals."
+        )
     # Workers need the cross-products, not the curves.
-    design = replace(model.problem.design, data=model.problem.design.data.select())
+    design = model.problem.design.without_curves()
     light = replace(
         model, problem=replace(model.problem, design=design), mixed=replace(model.mixed)
     )

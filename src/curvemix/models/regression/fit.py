@@ -9,14 +9,14 @@ import numpy as np
 
 from curvemix.design import Design
 from curvemix.errors import FitWarning, ModelError, OptionError, warn
-from curvemix.models.bases import BasisChoice, PrincipalComponents
+from curvemix.models.bases import MAX_SIZE, BasisChoice, PrincipalComponents
 from curvemix.models.family import Family
 from curvemix.models.regression.kernel import KernelOptions, fit_kernel
 from curvemix.models.regression.least_squares import fit_least_squares
 from curvemix.models.regression.mixed import fit_mixed
 from curvemix.models.regression.problem import Problem, Smoothing, set_up
 from curvemix.models.regression.record import RegressionModel
-from curvemix.models.regression.structure import RandomOptions
+from curvemix.models.regression.structure import RandomOptions, affordable_size
 from curvemix.models.regression.units import find_units
 from curvemix.numerics.bases import Basis, Subspace
 
@@ -41,7 +41,8 @@ def fit_regression(
                 "functional predictors or a link scale. Use another basis."
             )
         chosen = _principal_basis(set_up(replace(design, random=()), basis, "reml"), basis)
-    problem = set_up(design, chosen, smoothing, Family.of(family, design))
+    most = MAX_SIZE if random is None else affordable_size(design, random, family == "gaussian")
+    problem = set_up(design, chosen, smoothing, Family.of(family, design), most)
     if problem.extrapolated:
         warn(problem.extrapolation_note(), FitWarning)
     if problem.separated:

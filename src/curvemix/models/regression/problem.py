@@ -10,7 +10,7 @@ import numpy as np
 
 from curvemix.design import Design
 from curvemix.errors import FormulaError, ModelError, OptionError, first_few, unknown_name
-from curvemix.models.bases import BasisChoice, PrincipalComponents
+from curvemix.models.bases import MAX_SIZE, BasisChoice, PrincipalComponents
 from curvemix.models.family import Family, Linearised
 from curvemix.models.regression.separation import separation_note
 from curvemix.models.standardise import Columns, intercept_columns, standardise
@@ -19,7 +19,7 @@ from curvemix.numerics.blocks import Block
 from curvemix.numerics.coverage import blind_spots, common_values
 from curvemix.numerics.mode_blocks import from_blocks, leading_modes, null_projector, regroup
 from curvemix.numerics.penalised import LeastSquares
-from curvemix.numerics.regressors import Points, Regressors
+from curvemix.numerics.regressors import Points, Regressors, combine_channels
 from curvemix.numerics.resolution import needed_size
 from curvemix.numerics.spectrum import Spectrum, diagonalise
 from curvemix.numerics.time_sums import (
@@ -64,6 +64,8 @@ class Problem:
     """Whether `points` and `equations` are those of weighted least squares for the family ..."""
     around: np.ndarray | None = None
     """... at these coefficients; None starts from the data themselves."""
+    own_curves: tuple[Basis, dict[int, np.ndarray]] | None = None
+    """In place of `around`: a basis, and for each channel every curve's own coefficients."""
 
     @property
     def complete(self) -> np.ndarray:
@@ -83,7 +85,10 @@ class Problem:
             None if self.around is None else regressors.fitter(self.spectrum.modes, self.around)
         )
         for points, extras in self.design.points(rows):
-            link = None if fitted is None else fitted(points)
+            if self.own_curves is not None:
+                link = combine_channels(points, *self.own_curves)
+            elif fitted is not None:
+                link = fitted(points)
             yield self.family.linearise(points, extras, link)
 
     def blocks(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Block]:
@@ -118,12 +123,13 @@ class Problem:
             + varying.sum() * np.linalg.slogdet(modes.matrix)[1]
         )
 
-    def residual_points(self, coefficients: np.ndarray) -> Iterator[Points]:
+    def residual_points(
+        self, coefficients: np.ndarray, rows: np.ndarray | slice = slice(None)
+    ) -> Iterator[Points]:
         whole = self.unshifted(coefficients)
-        return self.columns.regressors.residuals(self.points(), self.spectrum.modes, whole)
-
-    def residuals(self, coefficients: np.ndarray) -> Iterator[Block]:
-        return (points.block for points in self.residual_points(coefficients))
+        return self.columns.regressors.take(rows).residuals(
+            self.points(rows), self.spectrum.modes, whole
+        )
 
 
 def read_sums(design: Design, family: Family) -> tuple[Columns, float, TimeSums]:
@@ -158,15 +164,23 @@ def read_sums(design: Design, family: Family) -> tuple[Columns, float, TimeSums]
 
 
 def set_up(
-    design: Design, choice: BasisChoice | Basis, smoothing: Smoothing, family: Family = _GAUSSIAN
+    design: Design,
+    choice: BasisChoice | Basis,
+    smoothing: Smoothing,
+    family: Family = _GAUSSIAN,
+    most: int = MAX_SIZE,
 ) -> Problem:
-    """Read the curves once, settle the basis, and check that the model can be estimated."""
+    """Read the curves once, settle the basis, and check that the model can be estimated.
+
+    `most` caps the size of a basis that is left to the data.
+    """
     fixed = _fixed_smoothing(design, smoothing)
     columns, shift, sums = read_sums(design, family)
     basis, (needed, detail) = choice, needed_size(sums, len(design.rows))
     if isinstance(basis, BasisChoice):
         basis = basis.on(
-            sums.times, _default_size(needed, sums, design, basis, fixed, family.gaussian)
+            sums.times,
+            _default_size(min(needed, most), sums, design, basis, fixed, family.gaussian),
         )
     spectrum = diagonalise(basis, sums.times)
     equations = normal_equations(sums, spectrum, design, None if design.channels else columns.x)

@@ -12,11 +12,11 @@ from curvemix.models.regression.problem import Problem
 from curvemix.numerics.bases import Subspace
 from curvemix.numerics.blocks import Block
 from curvemix.numerics.estimate import Estimate
-from curvemix.numerics.regressors import times as scaled
+from curvemix.numerics.regressors import combine_channels
 from curvemix.numerics.uncertainty import Smoother, Uncertainty
 
 if TYPE_CHECKING:
-    from curvemix.models.regression.mixed import MixedFit
+    from curvemix.models.regression.mixed_record import MixedFit
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,9 @@ class RegressionModel:
     def fitted_blocks(self, own_curves: bool = False) -> Iterator[tuple[Block, np.ndarray]]:
         """The response per trial, each block with its fitted mean."""
         basis, curves = self.fitted_curves(own_curves)
-        for (rows, t, y, channels), (offset, trials) in self.problem.design.points():
-            link = np.zeros(y.shape) if offset is None else offset
-            for channel, own in curves.items():
-                link = link + scaled(basis.combine(t, own[rows]), channels[channel])
+        for points, (offset, trials) in self.problem.design.points():
+            rows, t, y, _ = points
+            link = combine_channels(points, basis, curves) + (0.0 if offset is None else offset)
             y = y if trials is None else y / np.where(trials > 0, trials, np.nan)
             yield Block(rows, t, (y,)), self.problem.family.inverse_link(link)
 

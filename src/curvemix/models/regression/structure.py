@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import combinations
 
 import numpy as np
 
 from curvemix.design import Design, RandomTerm
-from curvemix.errors import FormulaError, ModelError, OptionError, first_few
+from curvemix.errors import ModelError, OptionError, first_few
 from curvemix.models.bases import BasisChoice, PrincipalComponents, PSpline
 from curvemix.models.regression.problem import Problem
 from curvemix.numerics.bases import Basis, Subspace
 from curvemix.numerics.mixed.covariance import Component
 from curvemix.numerics.mixed.elimination import Tier
+from curvemix.numerics.regressors import Regressors
 from curvemix.numerics.spectrum import Spectrum, diagonalise
 
 MAX_UNSTRUCTURED = 48
@@ -21,6 +22,11 @@ _UNSTRUCTURED_SIZE = 4
 # Curves with gaps cost about this many multiplications in one evaluation of the default model.
 _WORK = 6e6
 _FEWEST_MODES = 15
+_CELLS = 4e6
+# A binary or count curve says less about its own shape, and the Laplace approximation needs more.
+_FAMILY_MODES = 8
+# Coefficients of a crossed factor that are solved together.
+MAX_CROSSED = 4000
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ class Structure:
 
     options: RandomOptions
     factors: tuple[RandomTerm, ...]
-    """Innermost first."""
+    """The nested ones, innermost first; then those that cross them."""
+    n_nested: int
     transforms: tuple[np.ndarray, ...]
     """Each factor's standardised columns are `z @ transform`."""
     modes: Subspace
@@ -55,6 +62,41 @@ class Structure:
     varying: np.ndarray
     """Mask of the fixed columns whose coefficient varies over time."""
 
+    n_channels: int
+    """One more than the functional predictors; each has its own copy of `joint`."""
+    products: tuple[np.ndarray, ...]
+    """Mean cross-products of each factor's standardised columns."""
+
+    @property
+    def crossed(self) -> bool:
+        return self.n_nested < len(self.factors)
+
+    @property
+    def outermost(self) -> list[int]:
+        """The factors that lie within no other, whose levels are the sampled units."""
+        return [
+            tier
+            for tier, inner in enumerate(self.factors)
+            if not any(_within(inner, outer) for outer in self.factors if outer is not inner)
+        ]
+
+    def by_channel(self, curves: np.ndarray) -> dict[int, np.ndarray]:
+        """Split (curve, column) coefficients into each channel's."""
+        return dict(enumerate(np.split(curves, self.n_channels, axis=1)))
+
+    def tiers_for(
+        self, codes: list[np.ndarray], terms: list[Regressors], x: Regressors
+    ) -> list[Tier]:
+        """The tiers of other curves, in which a code of -1 has no random curve."""
+        tiers = []
+        for tier, own, z in zip(self.tiers, codes, terms, strict=False):
+            z = replace(z, scalars=z.scalars * (own >= 0)[:, None])
+            crossed = tier.places is not None
+            tiers.append(
+                _tier(np.maximum(own, 0), tier.n_levels, z, self.span, self.joint, crossed)
+            )
+        return [*tiers, _tier(0 * codes[0], 1, x, self.tiers[-1].span, self.joint)]
+
     @property
     def reported_basis(self) -> tuple[Basis, np.ndarray]:
         """The basis in which users see covariances, and the map from modes to its coefficients."""
@@ -64,13 +106,26 @@ class Structure:
         return replace(self.modes, name=name), np.eye(self.modes.size)
 
 
+def affordable_size(design: Design, options: RandomOptions, gaussian: bool) -> int:
+    """The largest default basis whose per-curve cross-products keep a fit to seconds."""
+    plain = options.basis is None and options.covariance == "smooth" and options.residual != "ar1"
+    general = len(design.rows)
+    if plain and gaussian and not design.channels and design.data.grid is not None:
+        general = int(np.count_nonzero(design.counts < design.counts.max()))
+    size = np.sqrt((_CELLS if gaussian else _CELLS / 16) / max(general, 1))
+    return max(int(size) // (1 + len(design.channels)), 30)
+
+
 def build_structure(problem: Problem, options: RandomOptions) -> Structure:
     """Order the factors, choose the random modes, and refuse what the data cannot support."""
     design, fixed = problem.design, problem.spectrum
-    factors = _nested(design, options)
+    factors, n_nested = _ordered(design, options)
+    plain = problem.family.gaussian and not design.channels
     own_basis = options.basis is not None or options.covariance == "unstructured"
-    separable = problem.complete & (not own_basis and options.residual != "ar1")
-    if factors:
+    separable = problem.complete & (plain and not own_basis and options.residual != "ar1")
+    if n_nested < len(factors):
+        separable = separable & separable.all()
+    elif factors:
         outer = factors[-1].codes
         separable = (np.bincount(outer, ~separable) == 0)[outer]
     size = fixed.modes.size
@@ -81,17 +136,29 @@ def build_structure(problem: Problem, options: RandomOptions) -> Structure:
     else:
         affordable = _WORK / (max(float((~separable).sum()), 1e-9) * size**2)
         q = int(min(fixed.n_resolved, max(_FEWEST_MODES, affordable)))
+        q = q if problem.family.gaussian else min(q, _FAMILY_MODES)
         spectrum, joint, span = fixed, fixed.modes, slice(0, q)
     if options.covariance == "unstructured":
         for factor in factors:
             _check_unstructured(design, factor, q)
 
-    transforms = tuple(_whitening(factor) for factor in factors)
-    tiers = [
-        Tier(factor.codes, len(factor.levels), factor.z @ transform, span)
-        for factor, transform in zip(factors, transforms, strict=True)
-    ]
-    tiers.append(Tier(np.zeros(len(design.rows), np.intp), 1, problem.columns.x, slice(0, size)))
+    for factor in factors[n_nested:]:
+        together = len(factor.levels) * len(factor.columns) * (1 if separable.all() else q)
+        if together > MAX_CROSSED:
+            raise ModelError(
+                f"The crossed factor {factor.factor!r} has {together} coefficients to solve together; "
+                f"the limit is {MAX_CROSSED}. Use a smaller random_basis, or fewer slopes or levels."
+            )
+
+    roots = [_column_roots(design, factor) for factor in factors]
+    transforms = tuple(map(_whitening, factors, roots))
+    products = tuple((root @ t).T @ (root @ t) for root, t in zip(roots, transforms, strict=True))
+    tiers = []
+    for position, (factor, transform) in enumerate(zip(factors, transforms, strict=True)):
+        z = Regressors.of(factor.z, design.channel_of(factor), transform)
+        tiers.append(_tier(factor.codes, len(factor.levels), z, span, joint, position >= n_nested))
+    everyone = np.zeros(len(design.rows), np.intp)
+    tiers.append(_tier(everyone, 1, problem.columns.regressors, slice(0, size), joint))
     blocks = [factor.blocks for factor in factors] + [((0,),)] * (options.residual == "smooth")
     frequencies = _frequencies(spectrum, q) if options.covariance == "smooth" else None
     templates = tuple(
@@ -101,32 +168,42 @@ def build_structure(problem: Problem, options: RandomOptions) -> Structure:
     )
     modes = spectrum.modes.leading(q)
     return Structure(
-        options,
-        factors,
-        transforms,
-        modes,
-        joint,
-        tiers,
-        span,
-        separable,
-        templates,
-        ~design.constant,
+        *(options, factors, n_nested, transforms, modes, joint, tiers, span, separable, templates),
+        *(~design.constant, 1 + len(design.channels), products),
     )
 
 
-def _nested(design: Design, options: RandomOptions) -> tuple[RandomTerm, ...]:
-    factors = tuple(sorted(design.random, key=lambda factor: -len(factor.levels)))
-    for inner, outer in pairwise(factors):
-        parent = np.zeros(len(inner.levels), np.intp)
-        parent[inner.codes] = outer.codes
-        if (parent[inner.codes] != outer.codes).any():
-            raise FormulaError(
-                f"{inner.factor!r} and {outer.factor!r} are crossed, and only nested factors can "
-                "be fitted. If labels are merely reused, write (1 | outer/inner)."
-            )
-        if len(inner.levels) == len(outer.levels):
+def _tier(
+    codes: np.ndarray, count: int, x: Regressors, span: slice, joint: Basis, crossed: bool = False
+) -> Tier:
+    weights = x.pieces[0] if 0 in x.pieces else np.zeros(x.scalars.shape)
+    more = tuple(
+        (slice(span.start + c * joint.size, span.stop + c * joint.size), piece)
+        for c, piece in x.pieces.items()
+        if c
+    )
+    if crossed:
+        return Tier(np.zeros_like(codes), 1, weights, span, more, codes, count)
+    return Tier(codes, count, weights, span, more)
+
+
+def _within(inner: RandomTerm, outer: RandomTerm) -> bool:
+    parent = np.zeros(len(inner.levels), np.intp)
+    parent[inner.codes] = outer.codes
+    return bool((parent[inner.codes] == outer.codes).all())
+
+
+def _ordered(design: Design, options: RandomOptions) -> tuple[tuple[RandomTerm, ...], int]:
+    """The largest factor and those around it, which are eliminated by group; then the others."""
+    nested: list[RandomTerm] = []
+    crossed = []
+    for factor in sorted(design.random, key=lambda factor: -len(factor.levels)):
+        (crossed if nested and not _within(nested[-1], factor) else nested).append(factor)
+    factors = (*nested, *crossed)
+    for one, other in combinations(factors, 2):
+        if len(one.levels) == len(other.levels) and _within(one, other):
             raise ModelError(
-                f"{inner.factor!r} and {outer.factor!r} group the curves in the same way, so their "
+                f"{one.factor!r} and {other.factor!r} group the curves in the same way, so their "
                 "random curves cannot be told apart. Keep one of them."
             )
     if factors and options.residual == "smooth" and len(factors[0].levels) == len(design.rows):
@@ -135,7 +212,7 @@ def _nested(design: Design, options: RandomOptions) -> tuple[RandomTerm, ...]:
             "gives each curve its own random curve. Remove that term, or use residual='white'.",
             code="one_curve_per_group",
         )
-    return factors
+    return factors, len(nested)
 
 
 def _own_spectrum(problem: Problem, options: RandomOptions) -> Spectrum:
@@ -170,11 +247,28 @@ def _template(tier: int, terms: np.ndarray, q: int, frequencies: np.ndarray | No
     return component if frequencies is None else component.with_shape(np.log([q * q / 3, 1.5]))
 
 
-def _whitening(factor: RandomTerm) -> np.ndarray:
+def _column_roots(design: Design, factor: RandomTerm) -> np.ndarray:
+    """R, where R'R is the mean cross-product of a factor's columns."""
+    channel = design.channel_of(factor)
+    if not channel.any():
+        return np.linalg.qr(factor.z, mode="r") / np.sqrt(len(factor.z))
+    z = Regressors(factor.z, channel, np.eye(len(channel)))
+    products = z.information((points for points, _ in design.points()), None).sum(axis=(0, 1))
+    size = np.sqrt(np.diag(products))
+    if np.linalg.eigvalsh(products / np.maximum(np.outer(size, size), 1e-300))[0] < 1e-13:
+        raise ModelError(
+            f"The random terms of {factor.factor!r} ({first_few(factor.columns)}) are aliased over "
+            "the whole domain. Remove a functional predictor that is constant.",
+            code="aliased_terms",
+        )
+    return np.linalg.cholesky(products / design.counts.sum()).T
+
+
+def _whitening(factor: RandomTerm, root: np.ndarray) -> np.ndarray:
     """Make correlated columns orthonormal, which changes only the parametrisation."""
     transform = np.zeros((len(factor.columns),) * 2)
     for block in factor.blocks:
-        triangle = np.linalg.qr(factor.z[:, block], mode="r") / np.sqrt(len(factor.z))
+        triangle = np.linalg.qr(root[:, block], mode="r")
         transform[np.ix_(block, block)] = np.linalg.inv(triangle) * np.sign(np.diag(triangle))
     return transform
 
@@ -189,7 +283,7 @@ def _check_unstructured(design: Design, factor: RandomTerm, q: int) -> None:
             f"The unstructured covariance of {factor.factor!r} would have dimension {max(sizes)}; "
             f"the limit is {MAX_UNSTRUCTURED}. Use a smaller random_basis, or {remedy}."
         )
-    if not factor.slope_variables:
+    if factor.columns == ("Intercept",):
         return
     if n_groups <= n_free:
         raise ModelError(
@@ -208,14 +302,16 @@ def _check_unstructured(design: Design, factor: RandomTerm, q: int) -> None:
                 f"data.subset(), or {remedy}.",
                 code="slope_not_finite",
             )
-    basis = np.linalg.qr(design.x)[0]
     first = np.unique(factor.codes, return_index=True)[1]
-    for name, slope in zip(factor.columns, factor.z.T, strict=True):
+    for name, slope, channel in zip(
+        factor.columns, factor.z.T, design.channel_of(factor), strict=True
+    ):
+        basis = np.linalg.qr(design.x[:, design.channel_of() == channel])[0]
         if name == "Intercept":
             continue
         if (
             np.linalg.norm(slope - basis @ (slope @ basis))
-            > 1e-6 * np.std(slope) * len(slope) ** 0.5
+            > 1e-6 * (np.std(slope) or 1) * len(slope) ** 0.5
         ):
             raise ModelError(
                 f"The random slope {name!r} of {factor.factor!r} is not one of the fixed effects "
@@ -223,7 +319,7 @@ def _check_unstructured(design: Design, factor: RandomTerm, q: int) -> None:
                 code="slope_not_fixed",
             )
         flat = np.bincount(factor.codes, slope != slope[first][factor.codes]) == 0
-        if flat.any():
+        if flat.any() and not channel:
             raise ModelError(
                 f"The random slope {name!r} must vary within every level of {factor.factor!r}, "
                 f"but is constant within {flat.sum()} of {n_groups} "

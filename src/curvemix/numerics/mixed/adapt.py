@@ -24,15 +24,21 @@ _MOST_CURVES, _FEWEST_PARTICIPANTS = 2000, 20
 
 
 def adapted_moments(
-    posterior: Posterior, tiers: list[Tier], links: list[np.ndarray], varying: np.ndarray
+    posterior: Posterior,
+    tiers: list[Tier],
+    links: list[np.ndarray],
+    varying: np.ndarray,
+    refit: bool,
 ) -> list[np.ndarray]:
     """Each tier's covariance over (term, mode), in the response's units.
 
     `links` marks the pairs of a tier's terms that may be correlated, and `varying` the fixed
-    columns whose coefficient is not constant.
+    columns whose coefficient is not constant. Without `refit`, the moments are left as they are.
     """
     q, fit = posterior.n_modes, posterior.fit
     moments = [posterior.second_moment(a) * _spread(link, q) for a, link in enumerate(links)]
+    if not refit:
+        return moments
     chosen = _sample(posterior, tiers[-2])
     if fit.noiseless or not chosen.any():
         return moments

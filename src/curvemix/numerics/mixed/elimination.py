@@ -1,7 +1,8 @@
 """Integrate nested random curves out of a likelihood, innermost first, and differentiate it.
 
-The unknowns come in tiers: a curve's own deviation, then each grouping factor from the inside
-out, then the fixed effects, and last the response. Cross-products between tiers a <= b are arrays
+The unknowns come in tiers: a curve's own deviation, then each nested factor from the inside out,
+then each crossed factor as a whole, then the fixed effects, and last the response.
+ Cross-products between tiers a <= b are arrays
 (group of a, block, a's coefficients, b's coefficients), in the block form of `mode_blocks`.
 
 Removing a tier with cross-products A (own) and E (with later tiers) and relative covariance L L'
@@ -17,6 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import product as pairings
 from operator import add
 
 import numpy as np
@@ -38,17 +40,65 @@ class Tier:
     """(curve, term)"""
     span: slice
     """This tier's functions among the columns of the per-curve cross-products."""
+    more: tuple[tuple[slice, np.ndarray], ...] = ()
+    """The span and weights that each functional predictor adds to the design."""
+    places: np.ndarray | None = None
+    """A crossed factor is one group, with these (curve,) codes among its `n_places` levels."""
+    n_places: int = 1
+
+    @property
+    def pieces(self) -> tuple[tuple[slice, np.ndarray], ...]:
+        return ((self.span, self.weights), *self.more)
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each curve's level of the factor, crossed or not."""
+        return self.groups if self.places is None else self.places
+
+    @property
+    def n_levels(self) -> int:
+        return self.n_groups * self.n_places
+
+    @property
+    def n_terms(self) -> int:
+        """Within one group."""
+        return self.weights.shape[1] * self.n_places
 
     def take(self, rows: np.ndarray) -> Tier:
-        return Tier(self.groups[rows], self.n_groups, self.weights[rows], self.span)
+        more = tuple((span, weights[rows]) for span, weights in self.more)
+        places = None if self.places is None else self.places[rows]
+        own = self.groups[rows], self.n_groups, self.weights[rows], self.span
+        return Tier(*own, more, places, self.n_places)
 
 
 def summing_matrix(groups: np.ndarray, n_groups: int, weights: np.ndarray) -> sparse.csc_array:
     """Sparse (group * column, row) matrix that sums rows by group, once per column of weights."""
-    n, width = weights.shape
-    index = groups[:, None] * width + np.arange(width)
-    starts = np.arange(0, n * width + 1, width)
-    return sparse.csc_array((weights.ravel(), index.ravel(), starts), (n_groups * width, n))
+    width = weights.shape[1]
+    return _placed(weights, groups[:, None] * width + np.arange(width), n_groups * width)
+
+
+def _placed(weights: np.ndarray, index: np.ndarray, size: int) -> sparse.csc_array:
+    starts = np.arange(0, weights.size + 1, weights.shape[1])
+    return sparse.csc_array((weights.ravel(), index.ravel(), starts), (size, len(weights)))
+
+
+def _pair_sums(first: Tier, second: Tier) -> list[tuple[slice, slice, np.ndarray | sparse.sparray]]:
+    """For each pair of pieces, the matrix that sums curves into (group, term, term)."""
+    sums, index = [], None
+    if first.n_levels > 1 or second.n_places > 1:
+        a, b = (
+            np.arange(t.weights.shape[1])
+            + (0 if t.places is None else t.places[:, None] * t.weights.shape[1])
+            for t in (first, second)
+        )
+        index = (first.groups[:, None] * first.n_terms + a)[:, :, None] * second.n_terms + b[
+            ..., None, :
+        ]
+    for (span, left), (other, right) in pairings(first.pieces, second.pieces):
+        weights = (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+        size = first.n_groups * first.n_terms * second.n_terms
+        sums.append((span, other, weights.T if index is None else _placed(weights, index, size)))
+    return sums
 
 
 def _apply(matrix: np.ndarray | sparse.sparray, stack: np.ndarray) -> np.ndarray:
@@ -73,25 +123,17 @@ class Layout:
                 self._parents[a, b] = parent, summing_matrix(parent, tiers[b].n_groups, ones)
 
     @cached_property
-    def _sums(self) -> dict[tuple[int, int], np.ndarray | sparse.sparray]:
-        sums = {}
-        for a, b in self.pairs:
-            first, second = self.tiers[a], self.tiers[b]
-            weights = first.weights[:, :, None] * second.weights[:, None, :]
-            weights = weights.reshape(len(weights), -1)
-            many = first.n_groups > 1
-            sums[a, b] = (
-                summing_matrix(first.groups, first.n_groups, weights) if many else weights.T
-            )
-        return sums
+    def _sums(
+        self,
+    ) -> dict[tuple[int, int], list[tuple[slice, slice, np.ndarray | sparse.sparray]]]:
+        return {(a, b): _pair_sums(self.tiers[a], self.tiers[b]) for a, b in self.pairs}
 
     def gather(self, grams: Callable[[slice, slice], np.ndarray]) -> Pairs:
         """Cross-products between tiers, from (curve, block, ...) ones between two spans."""
         pairs = {}
-        for a, b in self.pairs:
-            first, second = self.tiers[a], self.tiers[b]
-            summed = _apply(self._sums[a, b], grams(first.span, second.span))
-            r, s = first.weights.shape[1], second.weights.shape[1]
+        for (a, b), sums in self._sums.items():
+            summed = reduce(add, (_apply(matrix, grams(one, two)) for one, two, matrix in sums))
+            r, s = self.tiers[a].n_terms, self.tiers[b].n_terms
             n_blocks, q, k = summed.shape[1:]
             split = summed.reshape(-1, r, s, n_blocks, q, k).transpose(0, 3, 1, 4, 2, 5)
             pairs[a, b] = split.reshape(-1, n_blocks, r * q, s * k)
@@ -102,15 +144,16 @@ class Layout:
         n, n_blocks = len(self.tiers[0].groups), moments[0, 0].shape[1]
         width = self.tiers[-1].span.stop
         curves = np.zeros((n, width, width, n_blocks)).transpose(0, 3, 1, 2)
-        for a, b in self.pairs:
-            first, second = self.tiers[a], self.tiers[b]
-            r, s = first.weights.shape[1], second.weights.shape[1]
+        for (a, b), sums in self._sums.items():
+            r, s = self.tiers[a].n_terms, self.tiers[b].n_terms
             q, k = moments[a, b].shape[2] // r, moments[a, b].shape[3] // s
             split = moments[a, b].reshape(-1, n_blocks, r, q, s, k).transpose(0, 2, 4, 1, 3, 5)
-            spread = _apply(self._sums[a, b].T, split.reshape(-1, n_blocks, q, k))
-            curves[:, :, first.span, second.span] += spread
-            if a != b:
-                curves[:, :, second.span, first.span] += spread.mT
+            split = split.reshape(-1, n_blocks, q, k)
+            for one, two, matrix in sums:
+                spread = _apply(matrix.T, split)
+                curves[:, :, one, two] += spread
+                if a != b:
+                    curves[:, :, two, one] += spread.mT
         return curves
 
     def sum_products(self, a: int, b: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -120,7 +163,7 @@ class Layout:
         if left.shape[1] > 1 and left.shape[3] * right.shape[3] <= 25:
             return np.einsum("gfra,gfrb->fab", left, right)[None]
         left, right = (m.swapaxes(0, 1).reshape(m.shape[1], -1, m.shape[3]) for m in (left, right))
-        return (left.mT @ right)[None]
+        return product(left.mT, right)[None]
 
     def inherit(self, a: int, b: int, values: np.ndarray) -> np.ndarray:
         """Give each group of tier a the value of its group in tier b."""
@@ -145,11 +188,16 @@ class Removal:
         inverse, log_determinant = invert(add_diagonal(product(root.mT, product(own, root)), 1.0))
         return cls(own, product(root, product(inverse, root.mT)), log_determinant)
 
-    def reverse(self, explained: np.ndarray) -> Reversal:
+    def reverse(self, explained: np.ndarray, n_places: int = 1) -> Reversal:
         """Differentiate, given E M E' for the later tiers' second moments M."""
         kept = add_diagonal(-product(self.own, self.spread), 1.0)
         precision = product(kept, self.own)
         scatter = product(product(kept, explained), kept.mT)
+        if n_places > 1:
+            shape = (-1, *2 * (n_places, precision.shape[-1] // n_places))
+            precision, scatter = (
+                np.einsum("fgagb->gfab", m.reshape(shape)) for m in (precision, scatter)
+            )
         return Reversal(precision, scatter, np.ones(len(precision)))
 
     def moment(self, explained: np.ndarray) -> np.ndarray:
@@ -184,6 +232,9 @@ class Sweep:
     def __init__(self, layout: Layout, pairs: Pairs, roots: list[np.ndarray]) -> None:
         self.layout, self.pairs, self.removals = layout, dict(pairs), []
         for a, root in enumerate(roots):
+            if (count := layout.tiers[a].n_places) > 1:
+                self.pairs[a, a] = np.ascontiguousarray(self.pairs[a, a])
+                root = np.kron(np.eye(count), root)
             removal = Removal.of(self.pairs[a, a], root)
             self.removals.append(removal)
             for c in range(a + 1, len(layout.tiers)):
@@ -221,5 +272,5 @@ class Sweep:
                     moments[a, c] = product(-removal.spread, pulled)
             if complete or a > 0:
                 moments[a, a] = removal.moment(reduce(add, explained))
-            reversals.insert(0, removal.reverse(reduce(add, explained)))
+            reversals.insert(0, removal.reverse(reduce(add, explained), layout.tiers[a].n_places))
         return reversals, moments

@@ -12,7 +12,7 @@ from curvemix.numerics.batched import add_diagonal, invert, stack_innermost
 from curvemix.numerics.mixed.elimination import Pairs, Reversal, Sweep
 from curvemix.numerics.mixed.parts import GeneralPart, Part, Reduction
 from curvemix.numerics.mixed.serial import SerialProducts
-from curvemix.numerics.mode_blocks import from_blocks, regroup, to_blocks
+from curvemix.numerics.mode_blocks import add_mode_diagonal, from_blocks, regroup, to_blocks
 
 # Noise below this share of the residual variance is lost in rounding, so it is held there.
 _NOISE_FLOOR = 1e-7
@@ -32,6 +32,13 @@ class Likelihood:
     unidentified: np.ndarray
     """Projector, in blocks, onto the fixed coefficients that are not estimated."""
     reml: bool = True
+    penalty: np.ndarray | None = None
+    """(p, K) diagonal penalty on the fixed coefficients, as a family's working model has."""
+
+    @property
+    def profiled(self) -> bool:
+        """Whether the noise variance is estimated. In a family's working model it is 1."""
+        return self.penalty is None
 
     @cached_property
     def rank(self) -> int:
@@ -68,8 +75,8 @@ class Likelihood:
         xx, xy, yy = zip(*(sweep.reduced() for sweep in sweeps), strict=True)
         return (
             reduce(add, (regroup(each[0], n_blocks) for each in xx)),
-            reduce(add, (from_blocks(each[0, ..., 0], n_terms) for each in xy)),
-            float(sum(each.sum() for each in yy)),
+            reduce(add, (from_blocks(each[0, ..., -1], n_terms) for each in xy)),
+            float(sum(each[..., -1, -1].sum() - each[..., :-1, :-1].sum() for each in yy)),
         )
 
     @cached_property
@@ -105,6 +112,9 @@ class Evaluation:
         log_determinant = sum(each.log_determinant for each in self.reductions)
         log_determinant += sum(each.log_determinant for each in self.sweeps)
         normal, rhs, total = likelihood.normal_equations(self.sweeps)
+        if likelihood.penalty is not None:
+            normal = add_mode_diagonal(normal, likelihood.penalty)
+        self.log_determinant = log_determinant
         inverse, fixed_determinant = likelihood.invert(normal)
         self.inverse = inverse
         """(X'V^-1 X)^-1 in blocks."""
@@ -112,6 +122,11 @@ class Evaluation:
             (inverse @ to_blocks(rhs, len(normal))[..., None])[..., 0], len(rhs)
         )
         self.df = df = likelihood.n_points - likelihood.rank * likelihood.reml
+        if not likelihood.profiled:
+            self.scale, self.noiseless, self._weight = 1.0, False, 1.0
+            self.df = 10**12  # a known scale costs the covariance no information
+            self.criterion = float(log_determinant + total - np.vdot(self.coefficients, rhs))
+            return
         raw = max(total - np.vdot(self.coefficients, rhs), 0.0)
         floor = _NOISE_FLOOR * likelihood.total + 1e-60
         rss = (raw**4 + floor**4) ** 0.25
@@ -130,12 +145,19 @@ class Evaluation:
         return Evaluation, (self.likelihood, self.roots, self.memory)
 
     def reverse(
-        self, spread: float, weight: float, complete: bool = True, at: np.ndarray | None = None
+        self,
+        spread: float,
+        weight: float,
+        complete: bool = True,
+        at: np.ndarray | None = None,
+        sides: tuple[float, float] | None = None,
     ) -> list[tuple[list[Reversal], Pairs]]:
         """Each part's backward pass: a reversal per tier, and the moments between tiers.
 
         It starts from `spread` times the fixed effects' relative covariance, plus `weight` times
         the outer product of (coefficients, -1). The coefficients are this fit's, or else `at`.
+        With two right-hand sides, the response is their sum with weights `sides`; by default,
+        the pass differentiates the criterion.
         """
         results, coefficients = [], self.coefficients if at is None else at
         for part, reduction, sweep in zip(
@@ -143,7 +165,12 @@ class Evaluation:
         ):
             theta = to_blocks(coefficients, part.n_blocks)[None, ..., None]
             second = spread * regroup(self.inverse, part.n_blocks) + weight * theta * theta.mT
-            outer = [second, -weight * theta, np.full((1, part.n_blocks, 1, 1), weight)]
+            mix, ends = np.ones(1), np.ones((1, 1))
+            if isinstance(part, GeneralPart) and part.n_sides == 2:
+                mix = np.array(sides or (0.0, 1.0))
+                ends = np.outer(mix, mix) if sides else np.diag([-1.0, 1.0])
+            ends = np.broadcast_to(weight * ends, (1, part.n_blocks, *ends.shape))
+            outer = [second, -weight * theta * mix, ends]
             if part.n_blocks > 1:
                 outer = [stack_innermost(each) for each in outer]
             own_curves = len(self.roots) > len(sweep.removals)

@@ -134,11 +134,13 @@ class _Search:
                 point = min(points, key=lambda candidate: candidate.fit.criterion)
         return point
 
-    def descend(self, point: Point, tolerance: float, observed: bool) -> tuple[Point, float]:
+    def descend(
+        self, point: Point, tolerance: float, observed: bool, most: int = _LONG_ROUND
+    ) -> tuple[Point, float]:
         """One round of BFGS. Also returns the gain that was predicted at its start."""
         inverse, gradient = self.inverse_hessian(point, observed), self.gradient(point)
         promised = gradient @ inverse @ gradient / 2
-        for _ in range(_LONG_ROUND if promised < _NEAR else _SHORT_ROUND):
+        for _ in range(most if promised < _NEAR else min(most, _SHORT_ROUND)):
             step = -inverse @ gradient
             if -gradient @ step / 2 < tolerance / 10 or promised < tolerance:
                 break
@@ -227,7 +229,7 @@ def minimise(
     initial = point.fit.criterion
     point, record = _converge(search, point, tolerance, np.inf if start is None else 0.0)
     for position, template in enumerate(templates):
-        if template.frequencies is None:
+        if template.frequencies is None or tolerance > _NEAR:
             continue
         for restart in filter(None, search.restarts(point, position, template)):
             with suppress(ConvergenceError):
@@ -235,6 +237,14 @@ def minimise(
                 if rival[1].criterion < record.criterion - tolerance:
                     point, record = rival
     return point, replace(record, start=initial, evaluations=search.evaluations)
+
+
+def improve(likelihood: Likelihood, point: Point, tick: Callable[[], object]) -> Point:
+    """A few steps from the covariance of `point`, for a likelihood that will soon change again."""
+    search = _Search(likelihood, tick)
+    point = search.visit(tuple(component.anchored() for component in point.components), None)
+    point, promised = search.descend(point, 1e-7, observed=True, most=2)
+    return (promised < 1e-2 and search.escape(point, 1e-3)) or point
 
 
 def _converge(

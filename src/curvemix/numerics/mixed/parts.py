@@ -27,8 +27,11 @@ class Reduction:
     log_determinant: float
     reverse: Callable[[Pairs], Reversal]
     """From the moments between tiers, what is learned about the curves' own covariance."""
-    whiten: Callable[[np.ndarray], np.ndarray]
-    """From (curve, column) fitted coefficients, each curve's B'V^-1 (y - B fitted)."""
+    whiten: Callable[[np.ndarray, bool], np.ndarray]
+    """From (curve, column) fitted coefficients, each curve's B'V^-1 (y - B fitted). The flag
+    says to use the last right-hand side as y, not the sum of them."""
+    spread: Callable[[Pairs], np.ndarray]
+    """From covariances between tiers, each curve's, with its own deviation included."""
 
 
 @dataclass(frozen=True)
@@ -82,10 +85,12 @@ class Part(ABC):
     @cached_property
     def layout(self) -> Layout:
         own = [
-            Tier(groups, len(codes), tier.weights, self._span(tier))
+            replace(tier, groups=groups, n_groups=len(codes), span=self._span(tier))
             for tier, (codes, groups) in zip(self.tiers, self._recoded, strict=True)
         ]
-        response = replace(own[-1], weights=np.ones((len(self.rows), 1)), span=self._span(None))
+        response = replace(
+            own[-1], weights=np.ones((len(self.rows), 1)), span=self._span(None), more=()
+        )
         return Layout([*own, response])
 
 
@@ -146,10 +151,14 @@ class CompletePart(Part):
             fields = np.array([precision, precision * kept * explained / n])[:, None, :, None, None]
             return Reversal(fields[0], fields[1], np.array([n]))
 
-        def whiten(fitted: np.ndarray) -> np.ndarray:
+        def whiten(fitted: np.ndarray, last_side: bool) -> np.ndarray:
             return (self.products - fitted * self.energy) * kept
 
-        return Reduction(pairs, -n * float(np.log(kept).sum()), reverse, whiten)
+        def spread(moments: Pairs) -> np.ndarray:
+            shared = self.layout.scatter(moments)[..., 0, 0]
+            return (shared * kept**2 + variance * kept)[..., None] * np.eye(self.n_blocks)
+
+        return Reduction(pairs, -n * float(np.log(kept).sum()), reverse, whiten, spread)
 
 
 @dataclass(frozen=True)
@@ -161,6 +170,8 @@ class GeneralPart(Part):
     curve_span: slice
     """The columns of a curve's own deviation."""
     serial: SerialProducts | None = None
+    n_sides: int = 1
+    """With 2, a shift d precedes the response less d, and the criterion loses d'V^-1 d."""
 
     @property
     def n_blocks(self) -> int:
@@ -172,7 +183,7 @@ class GeneralPart(Part):
 
     def _span(self, tier: Tier | None) -> slice:
         width = self.grams.shape[-1]
-        return slice(width - 1, width) if tier is None else tier.span
+        return slice(width - self.n_sides, width) if tier is None else tier.span
 
     def _take(self, own: np.ndarray) -> Part:
         return replace(self, grams=self.grams[own], serial=self.serial and self.serial.take(own))
@@ -201,8 +212,20 @@ class GeneralPart(Part):
         def reverse(moments: Pairs) -> Reversal:
             return removal.reverse(rows @ self.layout.scatter(moments) @ rows.mT)
 
-        def whiten(fitted: np.ndarray) -> np.ndarray:
-            return grams[:, 0, :-1, -1] - (grams[:, 0, :-1, :-1] @ fitted[..., None])[..., 0]
+        basis = slice(grams.shape[-1] - self.n_sides)
+
+        def whiten(fitted: np.ndarray, last_side: bool) -> np.ndarray:
+            sides = grams[:, 0, basis, -1 if last_side else basis.stop :].sum(axis=-1)
+            return sides - (grams[:, 0, basis, basis] @ fitted[..., None])[..., 0]
+
+        def spread(moments: Pairs) -> np.ndarray:
+            covariance = self.layout.scatter(moments)[:, 0, basis, basis]
+            if root is not None:
+                own, pull = self.curve_span, removal.spread[:, 0] @ rows[:, 0, :, basis]
+                covariance[:, own] -= pull @ covariance
+                covariance[:, :, own] -= covariance @ pull.mT
+                covariance[:, own, own] += removal.spread[:, 0]
+            return covariance
 
         pairs = self._pairs if grams is self.grams else self._gather(grams)
-        return Reduction(pairs, log_determinant, reverse, whiten)
+        return Reduction(pairs, log_determinant, reverse, whiten, spread)

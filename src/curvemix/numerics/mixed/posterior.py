@@ -9,7 +9,7 @@ import numpy as np
 
 from curvemix.numerics.mixed.elimination import Layout, Pairs, Reversal, Tier
 from curvemix.numerics.mixed.likelihood import Evaluation
-from curvemix.numerics.mode_blocks import from_blocks, regroup
+from curvemix.numerics.mode_blocks import from_blocks, regroup, to_blocks
 
 _CHUNK_CELLS = 2**22
 
@@ -23,6 +23,8 @@ class Posterior:
     """The random modes among the columns of the joint basis."""
     given: np.ndarray | None = None
     """Fixed coefficients on which to condition the predictions, in place of the fit's."""
+    adjusted: bool = False
+    """Where the likelihood has a shifted response, whether to predict that and not the plain one."""
 
     @property
     def n_modes(self) -> int:
@@ -30,15 +32,19 @@ class Posterior:
 
     @cached_property
     def _factor_effects(self) -> list[np.ndarray]:
-        parts, backward = self.fit.likelihood.parts, self.fit.reverse(0, 1, at=self.given)
+        sides = (0.0 if self.adjusted else 1.0, 1.0)
+        parts, backward = (
+            self.fit.likelihood.parts,
+            self.fit.reverse(0, 1, at=self.given, sides=sides),
+        )
         effects = []
         for a, tier in enumerate(parts[0].tiers[:-1]):
-            n_terms = tier.weights.shape[1]
+            n_terms = tier.n_terms
             own = np.empty((tier.n_groups, n_terms, self.n_modes))
             for part, (_, moments) in zip(parts, backward, strict=True):
-                blocks = -moments[a, len(part.tiers)][..., 0]
+                blocks = -moments[a, len(part.tiers)][..., -1]
                 own[part.members[a]] = from_blocks(blocks, n_terms)[..., : self.n_modes]
-            effects.append(own)
+            effects.append(own.reshape(tier.n_levels, -1, self.n_modes))
         return effects
 
     @cached_property
@@ -46,20 +52,77 @@ class Posterior:
         """Relative covariances of the prediction errors, counting those of the fixed effects."""
         return self.fit.reverse(spread=1, weight=0)
 
+    @property
+    def _width(self) -> int:
+        """Of the joint basis, over all channels."""
+        part = self.fit.likelihood.parts[0]
+        return part.n_blocks if part.n_blocks > 1 else part.layout.tiers[-1].span.start
+
+    def _fixed_part(self, tier: Tier) -> np.ndarray:
+        theta = self.fit.coefficients if self.given is None else self.given
+        fitted = np.zeros((len(tier.groups), self._width))
+        for span, weights in tier.pieces:
+            fitted[:, span] = weights @ theta
+        return fitted
+
+    def random_part(self, tiers: list[Tier], own_curves: bool = False) -> np.ndarray:
+        """(curve, column) sums of the predicted random curves of the rows of `tiers`.
+
+        Curves' own deviations can be added only when the rows are the fitted curves.
+        """
+        fitted = np.zeros((len(tiers[-1].groups), self._width))
+        for tier, effects in zip(tiers, self._factor_effects, strict=False):
+            for span, weights in tier.pieces:
+                fitted[:, span] += np.einsum("na,nak->nk", weights, effects[tier.codes])
+        if own_curves and len(self.fit.roots) == len(tiers):
+            fitted[:, self.span] += self.effects(len(tiers) - 1)[:, 0]
+        return fitted
+
+    def fitted(self, own_curves: bool) -> np.ndarray:
+        """(curve, column) fixed plus random curves, for a likelihood with one part."""
+        tiers = self.fit.likelihood.parts[0].tiers
+        return self._fixed_part(tiers[-1]) + self.random_part(tiers, own_curves)
+
+    def _whitened(self, conditional: bool) -> np.ndarray:
+        parts = self.fit.likelihood.parts
+        pulls = np.empty((sum(len(part.rows) for part in parts), self._width))
+        for part, reduction in zip(parts, self.fit.reductions, strict=True):
+            fitted = self._fixed_part(part.tiers[-1])
+            if conditional:
+                fitted += self.random_part(part.tiers)
+            pulls[part.rows] = reduction.whiten(fitted, self.adjusted)
+        return pulls
+
     @cached_property
     def pulls(self) -> np.ndarray:
         """(curve, column) B'V^-1 (y - X theta), for the joint basis B."""
-        parts = self.fit.likelihood.parts
-        theta = self.fit.coefficients if self.given is None else self.given
-        width = max(theta.shape[1], self.span.stop)
-        pulls = np.empty((sum(len(part.rows) for part in parts), width))
-        for part, reduction in zip(parts, self.fit.reductions, strict=True):
-            fitted = np.zeros((len(part.rows), width))
-            fitted[:, : theta.shape[1]] = part.tiers[-1].weights @ theta
-            for tier, effects in zip(part.tiers, self._factor_effects, strict=False):
-                fitted[:, self.span] += np.einsum("na,nak->nk", tier.weights, effects[tier.groups])
-            pulls[part.rows] = reduction.whiten(fitted)
-        return pulls
+        return self._whitened(conditional=True)
+
+    def influence(self, conditional: bool) -> np.ndarray:
+        """(curve, p, K) effect of each curve's residual on the fixed coefficients; for one part.
+
+        The residual is about the population's curve or, if `conditional`, about its groups'.
+        """
+        (part,), moments = self.fit.likelihood.parts, self._covariances[0][1]
+        pulls, x = self._whitened(conditional), len(part.tiers) - 1
+        p, size = self.fit.coefficients.shape
+        total = np.zeros((len(pulls), part.n_blocks, p * size // part.n_blocks))
+        for a, tier in enumerate(part.tiers):
+            blocks = moments[a, x].reshape(
+                tier.n_groups, part.n_blocks, tier.n_places, -1, total.shape[2]
+            )
+            blocks = blocks.swapaxes(1, 2).reshape(tier.n_levels, part.n_blocks, -1, total.shape[2])
+            for span, weights in tier.pieces:
+                own = (
+                    weights[:, :, None]
+                    * pulls[:, None, span if part.n_blocks == 1 else slice(None)]
+                )
+                own = to_blocks(own, part.n_blocks)
+                if len(blocks) == 1:
+                    total += (own.swapaxes(0, 1) @ blocks[0]).swapaxes(0, 1)
+                else:
+                    total += np.einsum("nfi,nfij->nfj", own, blocks[tier.codes])
+        return from_blocks(total, p)
 
     def effects(self, tier: int) -> np.ndarray:
         """(group, term, mode) predictions; the tier after the factors' is the curves' own."""
@@ -79,37 +142,38 @@ class Posterior:
         remaining = prior - prior @ learned @ prior / len(effects)
         return effects.T @ effects / len(effects) + self.fit.scale * remaining
 
-    def variance(
-        self, codes: list[np.ndarray], weights: list[np.ndarray], rows: np.ndarray
-    ) -> np.ndarray:
-        """(query, time) error variance of sums of predicted curves, each within one participant.
+    def variance(self, queries: list[Tier], rows: np.ndarray) -> np.ndarray:
+        """(query, time, channel, channel) error covariance of sums of predicted curves.
 
-        `codes` has each query's group in each factor, and `weights` its terms in each factor and
-        then in the fixed effects. `rows` is the (time, column) joint basis.
+        `queries` has the factors' and the fixed tier, with the fit's codes. A query lies within one
+        participant. `rows` is the (time, column) joint basis.
         """
-        variance = np.zeros((len(weights[0]), len(rows)))
-        for position, part in enumerate(self.fit.likelihood.parts):
-            moments = self._covariances[position][1]
-            mine = np.isin(codes[-1], part.members[-1])
-            if not mine.any():
+        parts, size = self.fit.likelihood.parts, rows.shape[1]
+        n_channels = self._width // size
+        variance = np.zeros((len(queries[0].groups), len(rows), n_channels, n_channels))
+        for position, part in enumerate(parts):
+            mine = np.flatnonzero(np.isin(queries[-2].groups, part.members[-1]))
+            if not len(mine):
                 continue
-            tiers = list(part.layout.tiers)
-            for a, tier in enumerate(tiers):
-                groups, terms = np.zeros(mine.sum(), np.intp), np.zeros((mine.sum(), 1))
-                if a < len(codes):
-                    groups = np.searchsorted(part.members[a], codes[a][mine])
-                    groups = np.minimum(groups, tier.n_groups - 1)
-                if a < len(weights):
-                    terms = weights[a][mine]
-                tiers[a] = replace(tier, groups=groups, weights=terms)
-            covariance = Layout(tiers).scatter(moments)[..., :-1, :-1]
+            tiers = []
+            for a, (query, tier) in enumerate(zip(queries, part.layout.tiers, strict=False)):
+                query = query.take(mine)
+                groups = query.groups
+                if a < len(part.members):
+                    groups = np.minimum(np.searchsorted(part.members[a], groups), tier.n_groups - 1)
+                tiers.append(replace(query, groups=groups, n_groups=tier.n_groups, span=tier.span))
+            response = part.layout.tiers[-1]
+            tiers.append(replace(response, groups=0 * mine, weights=np.zeros((len(mine), 1))))
+            covariance = Layout(tiers).scatter(self._covariances[position][1])
             if part.n_blocks > 1:
-                variance[mine] = covariance[..., 0, 0] @ rows.T**2
+                variance[mine, :, 0, 0] = covariance[..., 0, 0] @ rows.T**2
                 if len(self.fit.inverse) == 1:
-                    variance[mine] += self._across_modes(position, tiers, rows)
-            else:
-                variance[mine] = np.einsum("ntu,tu->nt", rows @ covariance[:, 0], rows)
-        return self.fit.scale * np.maximum(variance, 0)
+                    variance[mine, :, 0, 0] += self._across_modes(position, tiers, rows)
+                continue
+            for c, d in np.ndindex(n_channels, n_channels):
+                block = covariance[:, 0, c * size : (c + 1) * size, d * size : (d + 1) * size]
+                variance[mine, :, c, d] = np.einsum("ntu,tu->nt", rows @ block, rows)
+        return self.fit.scale * variance
 
     def _across_modes(self, position: int, queries: list[Tier], rows: np.ndarray) -> np.ndarray:
         """What a complete part's blocks miss: others' gaps tie the fixed modes together."""

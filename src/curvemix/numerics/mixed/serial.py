@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curvemix.numerics.bases import Basis
-from curvemix.numerics.blocks import Block
+from curvemix.numerics.regressors import Points
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,18 @@ class SerialProducts:
     """(curve, point) time since the previous point; infinite at the first and in the padding."""
 
     @classmethod
-    def of(cls, blocks: Iterable[Block], counts: np.ndarray, basis: Basis) -> SerialProducts:
-        columns = np.zeros((len(counts), counts.max(), basis.size + 1))
-        gaps = np.full(columns.shape[:2], np.inf)
-        for rows, times, (values,) in blocks:
+    def of(cls, blocks: Iterable[Points], counts: np.ndarray, basis: Basis) -> SerialProducts:
+        columns, gaps = np.zeros(0), np.full((len(counts), counts.max()), np.inf)
+        for rows, times, values, channels in blocks:
+            if not columns.size:
+                columns = np.zeros((*gaps.shape, len(channels) * basis.size + 1))
             observed = ~np.isnan(values)
             curve = np.arange(len(counts))[rows][np.nonzero(observed)[0]]
             place = (np.cumsum(observed, axis=1) - 1)[observed]
             t = np.broadcast_to(times, values.shape)[observed]
-            columns[curve, place] = np.column_stack([basis.evaluate(t), values[observed]])
+            plain = basis.evaluate(t)
+            scaled = [plain if f is None else plain * f[observed, None] for f in channels]
+            columns[curve, place] = np.column_stack([*scaled, values[observed]])
             gaps[curve, place] = np.where(place > 0, np.diff(t, prepend=0), np.inf)
         return cls(columns, gaps)
 

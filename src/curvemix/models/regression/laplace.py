@@ -1,0 +1,123 @@
+"""Mixed models for binary and count curves, by the Laplace approximation to the likelihood.
+
+Each pass replaces the family by weighted least squares at the current random curves, and improves
+the Gaussian criterion of that. On its own this is penalised quasi-likelihood, which is biased
+because it overlooks how the weights move the log-determinant. That movement is 2 d'W (fitted
+link), with d half the weights' log-slope times the link's posterior variance. It equals fitting
+the response less d, and subtracting d's own quadratic form. So the passes end at the optimum of
+the Laplace criterion itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from curvemix.errors import ConvergenceError
+from curvemix.models.regression.curve_products import general_grams
+from curvemix.models.regression.generalised import fit_generalised
+from curvemix.models.regression.problem import Problem
+from curvemix.models.regression.structure import Structure
+from curvemix.numerics.bases import Basis
+from curvemix.numerics.mixed.likelihood import Likelihood
+from curvemix.numerics.mixed.optimise import OptimiserRecord, Point, improve, minimise
+from curvemix.numerics.mixed.parts import GeneralPart
+from curvemix.numerics.mixed.posterior import Posterior
+from curvemix.numerics.mode_blocks import add_mode_diagonal, null_projector
+from curvemix.numerics.penalised import fit_lightly
+from curvemix.numerics.regressors import Points, times
+from curvemix.progress import Progress
+
+_MAX_PASSES = 200
+# Of the weighted sum of squared changes in the link, which is on the scale of the criterion.
+_TOLERANCE = 1e-3
+_LONGEST_STEP = 1.0
+
+
+def fit_laplace(
+    problem: Problem, structure: Structure, tick: Progress
+) -> tuple[Problem, Likelihood, Point, OptimiserRecord]:
+    """Maximise the likelihood, with the light smoothing of the population-averaged fit.
+
+    The problem comes back linearised at the predicted random curves.
+    """
+    problem, smooth = fit_generalised(problem)
+    equations, joint = problem.equations, structure.joint
+    penalty = fit_lightly(equations, smooth, problem.detail).shrinkage
+    hidden = null_projector(add_mode_diagonal(equations.normal, penalty), equations.active)
+    rows = np.arange(len(problem.design.rows))
+    curves = np.zeros((len(rows), structure.n_channels * joint.size))
+    for span, weights in structure.tiers[-1].pieces:
+        curves[:, span] = weights @ smooth.coefficients
+    point, covariance, change, share, start = None, None, np.inf, 1.0, tick.done
+    for passes in range(1, _MAX_PASSES + 1):
+        problem = replace(problem, own_curves=(joint, structure.by_channel(curves)))
+        grams = general_grams(_adjusted(problem, joint, covariance), len(rows), joint)
+        part = GeneralPart(rows, structure.tiers, grams, structure.span, n_sides=2)
+        likelihood = Likelihood([part], equations.n_points, hidden, False, penalty)
+        if point is None:
+            point, first = minimise(likelihood, structure.templates, tick=tick, tolerance=1.0)
+        else:
+            point = improve(likelihood, point, tick)
+        posterior = Posterior(point.fit, structure.span)
+        step = posterior.fitted(own_curves=True) - curves
+        previous, change = (
+            change,
+            float(np.einsum("ni,nij,nj->", step, grams[:, 0, :-2, :-2], step)),
+        )
+        if change < _TOLERANCE and covariance is not None:
+            criterion = _criterion(problem, posterior, curves + step)
+            record = OptimiserRecord(
+                "Laplace approximation, by passes of weighted least squares",
+                *(first.start, criterion, tick.done - start, passes),
+                *(change, _TOLERANCE, "the fitted curves stopped changing"),
+            )
+            return problem, likelihood, point, record
+        # Shorten the steps while they overshoot, and any that would move a curve very far.
+        share = max(share / 2, 0.2) if change > previous else min(1.5 * share, 1.0)
+        length = np.linalg.norm(step, axis=1, keepdims=True)
+        curves = curves + share * step * np.minimum(1, 3 * _LONGEST_STEP / (length + 1e-300))
+        spread = point.fit.reductions[0].spread(point.fit.reverse(0, 0)[0][1])
+        covariance = spread if covariance is None else covariance + share * (spread - covariance)
+    raise ConvergenceError(
+        f"The fit did not converge in {_MAX_PASSES} passes. Use fewer random terms, a smaller "
+        "random_basis, or fosr with cluster=.",
+        code="not_converged",
+    )
+
+
+def _adjusted(
+    problem: Problem, basis: Basis, covariance: np.ndarray | None
+) -> Iterator[tuple[Points, tuple[np.ndarray]]]:
+    """The weighted working response less d, with the weighted d."""
+    size = basis.size
+    for local in problem.linearisations():
+        rows, t, y, channels = local.original
+        variance = np.zeros(y.shape)
+        if covariance is not None:
+            values = basis.evaluate(t.ravel()).reshape(*t.shape, size)
+            split = covariance[rows].reshape(len(y), len(channels), size, len(channels), size)
+            for c, d in np.ndindex(len(channels), len(channels)):
+                part = np.einsum("...tk,...tk->...t", values @ split[:, c, :, d], values)
+                variance += times(times(part, channels[c]), channels[d])
+        points = local.points
+        shift = local.skew * variance / 2 * points.channels[0]
+        yield points._replace(y=points.y - shift), (shift,)
+
+
+def _criterion(problem: Problem, posterior: Posterior, curves: np.ndarray) -> float:
+    """Minus twice the Laplace log-likelihood, with the fixed effects' penalty."""
+    fit, (basis, pieces) = posterior.fit, problem.own_curves or (None, {})
+    assert basis is not None and fit.likelihood.penalty is not None
+    at_mode = dict(zip(pieces, np.split(curves, len(pieces), axis=1), strict=True))
+    deviance = sum(
+        local.deviance() for local in replace(problem, own_curves=(basis, at_mode)).linearisations()
+    )
+    # At the mode, the pull on a random curve is its inverse covariance times itself.
+    random = posterior.random_part(fit.likelihood.parts[0].tiers, own_curves=True)
+    penalty = np.vdot(posterior.pulls, random) + np.vdot(
+        fit.likelihood.penalty, fit.coefficients**2
+    )
+    return float(deviance + penalty + fit.log_determinant)

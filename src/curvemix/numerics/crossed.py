@@ -1,0 +1,49 @@
+"""Sampling error when several crossed factors are each a sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curvemix.numerics.mode_blocks import contract
+from curvemix.numerics.uncertainty import Errors, Smoother, Uncertainty
+
+
+@dataclass(frozen=True)
+class CrossedUncertainty(Uncertainty):
+    """`scores` are those of the cells, given every factor's random curves.
+
+    A factor's own sandwich holds its variance and that of the cells. So the total is the cells'
+    plus each factor's excess over it (Cameron, Gelbach and Miller 2011). The excess is taken as a
+    share of that factor's sandwich, which keeps the total positive at every time. If `covariance`
+    is given it replaces the total, and the sandwiches only set the degrees of freedom.
+    """
+
+    factors: tuple[Uncertainty, ...] = ()
+
+    @property
+    def _cells(self) -> Uncertainty:
+        return Uncertainty(self.scores, df=self.df, least=self.least)
+
+    def pointwise(self, smoother: Smoother, rows: np.ndarray) -> np.ndarray:
+        """Right in its correlations; callers rescale it to the variances that `of` gives."""
+        return np.sum([factor.pointwise(smoother, rows) for factor in self.factors], axis=0)
+
+    def of(self, smoothers: list[Smoother], contrast: np.ndarray) -> list[Errors]:
+        by_factor = [factor.of(smoothers, contrast) for factor in self.factors]
+        combined = []
+        for position, cells in enumerate(self._cells.of(smoothers, contrast)):
+            total, base = cells.sampling, np.trace(cells.sampling)
+            noisiness = base**2 / self.df
+            for errors in (each[position] for each in by_factor):
+                sampling = errors.sampling * np.median(errors.inflation)
+                size = max(np.trace(sampling), 1e-300)
+                excess = max(size - base, 0)
+                total = total + sampling * (excess / size)
+                noisiness += excess * size / np.median(errors.df)
+            df = np.trace(total) ** 2 / max(noisiness, 1e-300)
+            if self.covariance is not None:
+                total = contract(smoothers[position].gain, contrast, self.covariance)
+            combined.append(replace(cells, sampling=total, df=np.array([max(df, 1.0)])))
+        return combined
