@@ -102,7 +102,7 @@ class Design:
         return ((block, self._named(extras)) for block, extras in blocks)
 
     def flat(self, new: Curves, trials: bool = False) -> tuple[list[np.ndarray | None], Extras]:
-        """The channels and the offset, and if asked for the trials, at the points of some curves."""
+        """The channels, the offset and, if asked for, the trials, at some curves' points."""
         extras = [own for name, own in self._extras.items() if trials or name != "trials"]
         source, names = self._pointwise.attach([*self._channels, *extras], new)
         values, count = [source.flat(name) for name in names], len(self._channels)

@@ -173,12 +173,12 @@ def fit_coding(
     spreads, channels = _spreads(products, values), _channels(products, varying)
     # Columns on different channels can be told apart only once the curves are read.
     for channel in dict.fromkeys(channels):
-        own = [position for position, other in enumerate(channels) if other == channel]
+        mine = [position for position, other in enumerate(channels) if other == channel]
         places = {
-            term: tuple(own.index(i) for i in at if i in own) for term, at in positions.items()
+            term: tuple(mine.index(i) for i in at if i in mine) for term, at in positions.items()
         }
-        part = matrix if len(own) == width else matrix[:, own]
-        check_rank(part, spreads[own], [names[i] for i in own], places, place)
+        part = matrix if len(mine) == width else matrix[:, mine]
+        check_rank(part, spreads[mine], [names[i] for i in mine], places, place)
     matrix.flags.writeable = False
     read = {name: columns[name] for key in factors if key not in varying for name in key.variables}
     return Coding(names, positions, factors, tuple(products), read, frozenset(varying)), matrix

@@ -32,8 +32,8 @@ def require_covariates(data: Curves, names: Iterable[str]) -> None:
             data.check([name])
             raise FormulaError(
                 f"{name!r} varies within curves, but a covariate with one value per curve is "
-                "needed here. Use concurrent for a functional predictor, summarise it per curve, or "
-                "check the columns given as curve=."
+                "needed here. Use concurrent for a functional predictor, summarise it per curve, "
+                "or check the columns given as curve=."
             )
         if name not in known:
             raise FormulaError(unknown_column(name, known))

@@ -36,7 +36,7 @@ class Pointwise:
                 if factor.levels is not None or values.shape[1] > 1:
                     raise FormulaError(
                         f"{expression.name} varies within curves, so it must give one number at "
-                        "each point. Write each number as its own term, such as I(x**2) or I(x > 0)."
+                        "each point. Write each as its own term, such as I(x**2) or I(x > 0)."
                     )
                 factors[expression] = factor
         return cls(factors)

@@ -44,14 +44,14 @@ class Family:
             return cls()
         total = size = 0.0
         invalid = []
-        for (rows, times, y, _), (offset, trials) in design.points():
+        for (rows, t, y, _), (offset, trials) in design.points():
             counts, most = zero_filled(y), 1 if trials is None else trials
             bad = (counts < 0) | (np.abs(counts - np.rint(counts)) > 1e-6)
             if name == "binomial":
                 bad |= (counts > most) | (most != np.rint(most))
             if bad.any():
                 curve = design.rows[rows][np.nonzero(bad)[0]]
-                invalid.append([curve, np.broadcast_to(times, y.shape)[bad], y[bad]])
+                invalid.append([curve, np.broadcast_to(t, y.shape)[bad], y[bad]])
             exposure = np.exp(offset) if name == "poisson" and offset is not None else most
             total, size = total + counts.sum(), size + (~np.isnan(y) * exposure).sum()
         if invalid:

@@ -79,7 +79,7 @@ def _root(design: Design, products: np.ndarray) -> np.ndarray:
         cause = "are aliased" if len(names) > 1 else "is zero"
         raise FormulaError(
             f"{first_few(names, 10)} {cause} over the whole domain. Remove a functional predictor "
-            "that is constant or follows from the other terms, or centre one that is far from zero.",
+            "that is constant or follows from the other terms, or centre one far from zero.",
             code="aliased_terms",
         )
     return np.sqrt(values * len(values))[:, None] * vectors.T * size

@@ -37,7 +37,7 @@ class Multiplicity:
     that a rough stretch does not raise the threshold in a smooth one (Liebl and Reimherr 2023)."""
 
     def familywise(self, pointwise: float) -> float:
-        """Chance that the smallest p-value over its weight is this small, with no effect anywhere."""
+        """Chance that the least p-value over its weight is this small, with no effect at all."""
         if pointwise <= 0:
             return 0.0
         excess = self.log_familywise - self.log_pointwise

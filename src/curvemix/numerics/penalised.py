@@ -48,6 +48,11 @@ class LeastSquares:
     slant: np.ndarray | None = None
     """(p, K) slope in the coefficients of a further term of the REML criterion."""
 
+    @property
+    def information(self) -> np.ndarray:
+        """(p,) about each curve's constant mode."""
+        return from_blocks(np.einsum("fii->fi", self.normal), len(self.rhs))[:, 0]
+
 
 @dataclass(frozen=True)
 class Smooth:
@@ -268,8 +273,9 @@ def fit_lightly(problem: LeastSquares, smooth: Smooth, detail: np.ndarray) -> Sm
     if not smooth.smoothing.any():
         return smooth
     p, size = problem.rhs.shape
-    information = from_blocks(np.einsum("fii->fi", problem.normal), p)[:, 0]
     affordable = problem.n_points / (_POINTS_PER_FREE_MODE * p)
     free = np.minimum(_FREE_SHARE * np.minimum(detail, size), affordable).astype(int)
     roughness = problem.roughness[np.minimum(np.maximum(free, _FEWEST_FREE_MODES), size - 1)]
-    return fit_penalised(problem, np.minimum(smooth.smoothing / _LIGHTER, information / roughness))
+    return fit_penalised(
+        problem, np.minimum(smooth.smoothing / _LIGHTER, problem.information / roughness)
+    )

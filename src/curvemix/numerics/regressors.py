@@ -117,7 +117,8 @@ class Regressors:
 
     def fitter(self, basis: Basis, coefficients: np.ndarray) -> Callable[[Points], np.ndarray]:
         """A function that sums a block's columns times their (p, K) coefficient curves."""
-        raw, on_grid = self.transform @ coefficients, []
+        raw = self.transform @ coefficients
+        on_grid: list[np.ndarray] = []
 
         def fitted(block: Points) -> np.ndarray:
             if block.times.ndim == 1 and not on_grid:

@@ -43,7 +43,7 @@ def diagonalise(basis: Basis, times: np.ndarray) -> Spectrum:
             f"{len(times)} distinct times are too few for {basis}. Use a smaller basis."
         ) from None
     free = basis.null_dimension
-    # The smoothest modes of a large basis are nearly tied, and come out mixed. Solve for them again.
+    # The smoothest modes of a large basis are nearly tied, and come out mixed. Solve again.
     if (count := min(basis.size // 16, int((share < 0.5).sum()))) > free:
         lead = vectors[:, :count]
         share[:count], turn = np.linalg.eigh(balance * lead.T @ (basis.penalty @ lead))

@@ -170,8 +170,8 @@ class CoefficientResult(Result):
             return table
         anchor = intercept_columns(self.design)
         weights = {id(estimate): np.frombuffer(key) for key, estimate in self._estimates.items()}
-        is_mean = [abs(weights[id(each)][anchor].sum() - 1) < 1e-9 for each in estimates.values()]
-        is_mean = np.repeat(is_mean, len(table) // len(estimates))
+        means = [abs(weights[id(each)][anchor].sum() - 1) < 1e-9 for each in estimates.values()]
+        is_mean = np.repeat(means, len(table) // len(estimates))
         for name in ("estimate", "lower", "upper", "band_lower", "band_upper"):
             link = table[name].to_numpy()
             table[name] = np.where(

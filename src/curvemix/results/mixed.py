@@ -13,6 +13,7 @@ import pandas as pd
 from curvemix.design import RandomTerm
 from curvemix.errors import OptionError, check_choice, check_count
 from curvemix.models.regression.bootstrap import bootstrap
+from curvemix.models.regression.laplace import QUASI_LIKELIHOOD, RUNS_NOTE
 from curvemix.models.regression.mixed_record import MixedFit
 from curvemix.numerics.binned import autocorrelation
 from curvemix.numerics.mixed.optimise import OptimiserRecord
@@ -298,7 +299,7 @@ class MixedResult(RegressionResult):
         options, counts = mixed.structure.options, diagnostics.curves_per_participant
         sizes = f"{counts.min()}" + (f" to {counts.max()}" if counts.min() < counts.max() else "")
         facts = {
-            "Participants": f"{len(counts):,} ({self._participants.factor}), with {sizes} curves each",
+            "Participants": f"{len(counts):,} ({counts.index.name}), with {sizes} curves each",
             "Covariance": f"{options.covariance}, in {mixed.structure.reported_basis[0]}",
             "Residual": _RESIDUALS[options.residual],
             f"{diagnostics.method} criterion": (
@@ -315,6 +316,9 @@ class MixedResult(RegressionResult):
             {"source": means.index, "variance": means, "share": means / means.sum()}
         )
         notes = ["Variances are averages over time."]
+        if mixed.optimiser.method == QUASI_LIKELIHOOD:
+            notes.append(RUNS_NOTE)
+            del facts[f"{diagnostics.method} criterion"]
         if mixed.posterior.fit.noiseless:
             notes.append(
                 "The noise is too small beside the rest to measure: this is an upper bound."

@@ -43,7 +43,9 @@ class _Refitter:
             fit = Evaluation(likelihood, tier_roots(mixed.components), mixed.memory)
         smoothing = model.problem.smoothing if self.refit else model.smoothing
         q = mixed.structure.modes.size
-        smooth, equations = smooth_stage(model.problem, fit, mixed.pilot, q, smoothing)
+        smooth, equations = smooth_stage(
+            model.problem, fit, mixed.pilot, q, smoothing, mixed.ceiling
+        )
         light = fit_lightly(equations, smooth, model.problem.detail)
         coefficients = np.array([smooth.coefficients, light.coefficients])
         covariances = [fit.scale * regroup(r @ r.mT, 1)[0] for r in fit.roots] if self.refit else []

@@ -52,7 +52,7 @@ def general_grams(
         unit = (~np.isnan(y)).astype(float) if channels[0] is None else channels[0]
         spans = [slice(c * size, (c + 1) * size) for c in range(len(channels))]
         for c, d in combinations_with_replacement(range(len(channels)), 2):
-            weights = times(unit if channels[c] is None else channels[c], channels[d])
+            weights = times(unit if (first := channels[c]) is None else first, channels[d])
             grams[rows, spans[c], spans[d]] = grams[rows, spans[d], spans[c]] = weighted_grams(
                 basis, t, weights
             )

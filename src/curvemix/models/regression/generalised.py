@@ -9,10 +9,10 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError
 from curvemix.models.regression.problem import Problem, normal_equations
+from curvemix.numerics.mode_blocks import pointwise_blocks
 from curvemix.numerics.penalised import Smooth, fit_penalised
 from curvemix.numerics.regressors import Points
 from curvemix.numerics.time_sums import right_hand_side, sum_points
-from curvemix.numerics.mode_blocks import pointwise_blocks
 from curvemix.progress import Progress
 
 _MAX_ITERATIONS = 100

@@ -15,9 +15,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from curvemix.errors import ConvergenceError
+from curvemix.errors import ConvergenceError, FitWarning, warn
 from curvemix.models.regression.curve_products import general_grams
-from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.structure import Structure
 from curvemix.numerics.bases import Basis
@@ -26,25 +25,51 @@ from curvemix.numerics.mixed.optimise import OptimiserRecord, Point, improve, mi
 from curvemix.numerics.mixed.parts import GeneralPart
 from curvemix.numerics.mixed.posterior import Posterior
 from curvemix.numerics.mode_blocks import add_mode_diagonal, null_projector
-from curvemix.numerics.penalised import fit_lightly
+from curvemix.numerics.penalised import Smooth, fit_lightly
 from curvemix.numerics.regressors import Points, times
 from curvemix.progress import Progress
 
 _MAX_PASSES = 200
 # Of the weighted sum of squared changes in the link, which is on the scale of the criterion.
 _TOLERANCE = 1e-3
-_LONGEST_STEP = 1.0
+_LONGEST_STEP = 3.0
+# Beyond this variance on the logit scale, a curve's own deviation all but decides its outcomes.
+_MOST_OWN_VARIANCE = 4.0
+
+_LAPLACE = "Laplace approximation, by passes of weighted least squares"
+QUASI_LIKELIHOOD = "Laplace approximation for the factors, with a working correlation within curves"
+RUNS_NOTE = (
+    "The outcomes come in long runs, as gaze does, so a random curve for each curve would fit them "
+    "exactly and make the coefficients arbitrarily large. The coefficients are therefore averaged "
+    "over curves' own deviations, which are allowed for as a correlation, with no likelihood."
+)
 
 
 def fit_laplace(
-    problem: Problem, structure: Structure, tick: Progress
+    problem: Problem, structure: Structure, smooth: Smooth, tick: Progress
 ) -> tuple[Problem, Likelihood, Point, OptimiserRecord]:
-    """Maximise the likelihood, with the light smoothing of the population-averaged fit.
+    """Maximise the likelihood, with light smoothing, from the population-averaged fit `smooth`.
 
     The problem comes back linearised at the predicted random curves.
     """
-    problem, smooth = fit_generalised(problem)
-    equations, joint = problem.equations, structure.joint
+    outcome = _iterate(problem, structure, smooth, tick, own_curves=True)
+    if outcome is None:
+        warn(RUNS_NOTE, FitWarning)
+        outcome = _iterate(problem, structure, smooth, tick, own_curves=False)
+    assert outcome is not None
+    return outcome
+
+
+def _iterate(
+    problem: Problem, structure: Structure, smooth: Smooth, tick: Progress, own_curves: bool
+) -> tuple[Problem, Likelihood, Point, OptimiserRecord] | None:
+    """Without `own_curves`, those stay out of the link and only correlate the working residuals.
+
+    None means that their variance ran away.
+    """
+    equations, joint, options = problem.equations, structure.joint, structure.options
+    bounded = own_curves and problem.family.name == "binomial"
+    bounded &= options.covariance == options.residual == "smooth"
     penalty = fit_lightly(equations, smooth, problem.detail).shrinkage
     hidden = null_projector(add_mode_diagonal(equations.normal, penalty), equations.active)
     rows = np.arange(len(problem.design.rows))
@@ -61,29 +86,34 @@ def fit_laplace(
             point, first = minimise(likelihood, structure.templates, tick=tick, tolerance=1.0)
         else:
             point = improve(likelihood, point, tick)
-        posterior = Posterior(point.fit, structure.span)
-        step = posterior.fitted(own_curves=True) - curves
-        previous, change = (
-            change,
-            float(np.einsum("ni,nij,nj->", step, grams[:, 0, :-2, :-2], step)),
-        )
+        if bounded and np.trace(point.components[-1].matrix) > _MOST_OWN_VARIANCE:
+            return None
+        posterior, reduction = Posterior(point.fit, structure.span), point.fit.reductions[0]
+        step = posterior.fitted(own_curves) - curves
+        if own_curves:
+            size = np.vdot(step, grams[:, 0, :-2, :-2] @ step[..., None])
+        else:
+            size = np.vdot(step, reduction.whiten(0 * step, True) - reduction.whiten(step, True))
+        previous, change = change, float(size)
         if change < _TOLERANCE and covariance is not None:
-            criterion = _criterion(problem, posterior, curves + step)
             record = OptimiserRecord(
-                "Laplace approximation, by passes of weighted least squares",
-                *(first.start, criterion, tick.done - start, passes),
-                *(change, _TOLERANCE, "the fitted curves stopped changing"),
+                _LAPLACE if own_curves else QUASI_LIKELIHOOD,
+                first.start,
+                _criterion(problem, posterior, curves + step) if own_curves else np.nan,
+                *(tick.done - start, passes, change, _TOLERANCE),
+                reason="the fitted curves stopped changing",
             )
             return problem, likelihood, point, record
         # Shorten the steps while they overshoot, and any that would move a curve very far.
         share = max(share / 2, 0.2) if change > previous else min(1.5 * share, 1.0)
         length = np.linalg.norm(step, axis=1, keepdims=True)
-        curves = curves + share * step * np.minimum(1, 3 * _LONGEST_STEP / (length + 1e-300))
-        spread = point.fit.reductions[0].spread(point.fit.reverse(0, 0)[0][1])
+        curves = curves + share * step * np.minimum(1, _LONGEST_STEP / (length + 1e-300))
+        moments = point.fit.reverse(0, 0)[0][1]
+        spread = reduction.spread(moments, own_curves)
         covariance = spread if covariance is None else covariance + share * (spread - covariance)
     raise ConvergenceError(
         f"The fit did not converge in {_MAX_PASSES} passes. Use fewer random terms, a smaller "
-        "random_basis, or fosr with cluster=.",
+        "random_basis, residual='white', or fosr with cluster=.",
         code="not_converged",
     )
 

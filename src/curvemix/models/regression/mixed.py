@@ -14,6 +14,7 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError
 from curvemix.models.regression.curve_products import check_size, gaussian_likelihood
+from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.laplace import fit_laplace
 from curvemix.models.regression.mixed_errors import average_covariances, mixed_uncertainty
 from curvemix.models.regression.mixed_record import MixedFit
@@ -38,17 +39,20 @@ def fit_mixed(
     """Fit both stages. `errors` is "model" for the model's own, and otherwise a sandwich."""
     structure = build_structure(problem, options)
     check_size(problem, structure)
-    pilot = np.zeros(problem.equations.rhs.shape)
     with Progress("Estimating the covariance") as tick:
         if problem.family.gaussian:
-            pilot = fit_penalised(problem.equations, problem.smoothing).coefficients
+            plain = fit_penalised(problem.equations, problem.smoothing)
+            pilot = plain.coefficients
             likelihood = gaussian_likelihood(problem, structure, pilot)
             start = _rough_start(problem, structure, likelihood)
             point, record = minimise(likelihood, structure.templates, start, tick)
         else:
-            problem, likelihood, point, record = fit_laplace(problem, structure, tick)
+            problem, plain = fit_generalised(problem)
+            pilot = np.zeros(plain.coefficients.shape)
+            problem, likelihood, point, record = fit_laplace(problem, structure, plain, tick)
     fit, q = point.fit, structure.modes.size
-    smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing)
+    ceiling = plain.smoothing / problem.equations.information
+    smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing, ceiling)
     fits = [smooth, fit_lightly(equations, smooth, problem.detail)]
     if structure.crossed:
         names = (structure.factors[tier].factor for tier in structure.outermost)
@@ -64,6 +68,7 @@ def fit_mixed(
     ]
     mixed = MixedFit(
         *(structure, likelihood, pilot, point.components, point.angle, fit.memory, record),
+        ceiling=ceiling,
         smoothed=smooth.coefficients - pilot,
     )
     noise = float(fit.scale)
@@ -89,12 +94,18 @@ def _rough_start(
 
 
 def smooth_stage(
-    problem: Problem, fit: Evaluation, pilot: np.ndarray, q: int, smoothing: np.ndarray
+    problem: Problem,
+    fit: Evaluation,
+    pilot: np.ndarray,
+    q: int,
+    smoothing: np.ndarray,
+    ceiling: np.ndarray,
 ) -> tuple[Smooth, LeastSquares]:
     """Smooth the GLS curves, and also return the equations that were solved.
 
     Their metric is the mean of the GLS information and the information that there would be if
-    every source kept its variance but lost its correlation over time, as `fosr` assumes.
+    every source kept its variance but lost its correlation over time, as `fosr` assumes. REML's
+    smoothing is held to `ceiling` times each curve's information, which is what `fosr` would use.
     """
     likelihood = fit.likelihood
     averages = average_covariances(fit.roots, q)
@@ -122,6 +133,7 @@ def smooth_stage(
     if np.isnan(smoothing).any():
         # Filtered data have many precise, empty modes, which would vote for smoothing the rest.
         most = fit_penalised(equations(white), smoothing, fit.scale).smoothing
+        most = np.where(np.isnan(smoothing), np.minimum(most, ceiling * mean.information), most)
         if (most < smooth.smoothing).any():
             smooth = fit_penalised(mean, np.minimum(most, smooth.smoothing), fit.scale)
     return smooth, mean

@@ -28,6 +28,8 @@ class MixedFit:
     memory: float | None
     """Log time constant of serial correlation; `angle` is the optimiser's form of it."""
     optimiser: OptimiserRecord
+    ceiling: np.ndarray
+    """(column,) the most smoothing that the second stage may choose, per unit of information."""
     smoothed: np.ndarray | None = None
     """The second stage's coefficients, less the `pilot`."""
 

@@ -55,7 +55,7 @@ def predict(model: RegressionModel, new: Curves, random_effects: bool) -> Values
     elif len(model.smoothers) > 1:
         light = _population(model, model.smoothers[-1], x, query)
     shift = 0.0 if offset is None else offset
-    return Values(smoothed[0] + shift, *smoothed[1:], light[0] + shift, *light[1:])
+    return Values(smoothed[0] + shift, smoothed[1], smoothed[2], light[0] + shift, *light[1:])
 
 
 def _population(
@@ -141,12 +141,12 @@ def _with_random(
     step = max(1, _CHUNK_CELLS // (width * max(width, len(rows))))
     for start in range(0, len(known), step):
         points = slice(*np.searchsorted(query.curve, [start, start + step]))
-        own, curves = query.part(points), np.arange(start, min(start + step, len(known)))
+        some, curves = query.part(points), np.arange(start, min(start + step, len(known)))
         if known[curves].any():
             errors = mixed.posterior.variance([tier.take(curves) for tier in tiers], rows)
-            f = np.column_stack([times(np.ones(len(own.t)), values) for values in own.channels])
-            error = np.einsum("nc,ncd,nd->n", f, errors[own.curve - start, own.node], f)
-            variance[points] = np.where(known[own.curve], np.maximum(error, 0), variance[points])
+            f = np.column_stack([times(np.ones(len(some.t)), values) for values in some.channels])
+            error = np.einsum("nc,ncd,nd->n", f, errors[some.curve - start, some.node], f)
+            variance[points] = np.where(known[some.curve], np.maximum(error, 0), variance[points])
     for tier, (own_codes, z) in enumerate(zip(codes, terms, strict=True)):
         fresh = ((own_codes < 0) & z.scalars.any(axis=1))[query.curve]
         if fresh.any():

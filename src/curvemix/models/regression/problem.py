@@ -231,7 +231,8 @@ def normal_equations(
     elif p * size > MAX_COEFFICIENTS:
         raise ModelError(
             f"{p} columns x {size} basis functions make {p * size} coefficients; for this "
-            f"model and these times the limit is {MAX_COEFFICIENTS}. Use fewer terms or a smaller basis."
+            f"model and these times the limit is {MAX_COEFFICIENTS}. Use fewer terms or a smaller "
+            "basis."
         )
     elif (
         x is not None

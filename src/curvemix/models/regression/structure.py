@@ -146,8 +146,9 @@ def build_structure(problem: Problem, options: RandomOptions) -> Structure:
         together = len(factor.levels) * len(factor.columns) * (1 if separable.all() else q)
         if together > MAX_CROSSED:
             raise ModelError(
-                f"The crossed factor {factor.factor!r} has {together} coefficients to solve together; "
-                f"the limit is {MAX_CROSSED}. Use a smaller random_basis, or fewer slopes or levels."
+                f"The crossed factor {factor.factor!r} has {together} coefficients to solve "
+                f"together; the limit is {MAX_CROSSED}. Use a smaller random_basis, or fewer "
+                "slopes or levels."
             )
 
     roots = [_column_roots(design, factor) for factor in factors]
@@ -196,7 +197,7 @@ def _within(inner: RandomTerm, outer: RandomTerm) -> bool:
 def _ordered(design: Design, options: RandomOptions) -> tuple[tuple[RandomTerm, ...], int]:
     """The largest factor and those around it, which are eliminated by group; then the others."""
     nested: list[RandomTerm] = []
-    crossed = []
+    crossed: list[RandomTerm] = []
     for factor in sorted(design.random, key=lambda factor: -len(factor.levels)):
         (crossed if nested and not _within(nested[-1], factor) else nested).append(factor)
     factors = (*nested, *crossed)

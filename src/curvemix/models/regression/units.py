@@ -72,7 +72,7 @@ def least_squares_leverage(problem: Problem, units: Units, edf: np.ndarray) -> L
     roots = cholesky_roots(local.sum(axis=1))
     local = local[:, 1:-1].swapaxes(0, 1)
     used = local.any(axis=(1, 2, 3))
-    centres = np.linspace(windows.start, windows.stop, len(used))[used]
+    centres = np.linspace(windows.start, windows.stop, len(local))[used]
     presence = np.ones((len(centres), units.count))
     return _checked(units, Leverage(roots, centres, presence, cholesky_roots(local[used])))
 

@@ -30,8 +30,8 @@ class Reduction:
     whiten: Callable[[np.ndarray, bool], np.ndarray]
     """From (curve, column) fitted coefficients, each curve's B'V^-1 (y - B fitted). The flag
     says to use the last right-hand side as y, not the sum of them."""
-    spread: Callable[[Pairs], np.ndarray]
-    """From covariances between tiers, each curve's, with its own deviation included."""
+    spread: Callable[[Pairs, bool], np.ndarray]
+    """From covariances between tiers, each curve's; the flag includes its own deviation."""
 
 
 @dataclass(frozen=True)
@@ -154,9 +154,10 @@ class CompletePart(Part):
         def whiten(fitted: np.ndarray, last_side: bool) -> np.ndarray:
             return (self.products - fitted * self.energy) * kept
 
-        def spread(moments: Pairs) -> np.ndarray:
+        def spread(moments: Pairs, own_curves: bool) -> np.ndarray:
             shared = self.layout.scatter(moments)[..., 0, 0]
-            return (shared * kept**2 + variance * kept)[..., None] * np.eye(self.n_blocks)
+            total = shared * kept**2 + variance * kept if own_curves else shared
+            return total[..., None] * np.eye(self.n_blocks)
 
         return Reduction(pairs, -n * float(np.log(kept).sum()), reverse, whiten, spread)
 
@@ -218,9 +219,9 @@ class GeneralPart(Part):
             sides = grams[:, 0, basis, -1 if last_side else basis.stop :].sum(axis=-1)
             return sides - (grams[:, 0, basis, basis] @ fitted[..., None])[..., 0]
 
-        def spread(moments: Pairs) -> np.ndarray:
+        def spread(moments: Pairs, own_curves: bool) -> np.ndarray:
             covariance = self.layout.scatter(moments)[:, 0, basis, basis]
-            if root is not None:
+            if root is not None and own_curves:
                 own, pull = self.curve_span, removal.spread[:, 0] @ rows[:, 0, :, basis]
                 covariance[:, own] -= pull @ covariance
                 covariance[:, :, own] -= covariance @ pull.mT

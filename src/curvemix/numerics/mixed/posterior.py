@@ -24,7 +24,7 @@ class Posterior:
     given: np.ndarray | None = None
     """Fixed coefficients on which to condition the predictions, in place of the fit's."""
     adjusted: bool = False
-    """Where the likelihood has a shifted response, whether to predict that and not the plain one."""
+    """Where the likelihood has a shifted response, whether to use that and not the plain one."""
 
     @property
     def n_modes(self) -> int:
