@@ -64,7 +64,10 @@ def alignment(truth, found):
 def replicate(method, cell, seed):
     scenario = SCENARIOS[cell["scenario"]]
     drawn = scenario.draw(seed)
-    found = METHODS[method](drawn)
+    try:
+        found = METHODS[method](drawn)
+    except cm.RError:
+        return {"ranks": np.nan}
     row = {"ranks": tuple(len(level.eigenfunctions) for level in found) == scenario.ranks}
     truths = scenario.between, scenario.within
     for name, truth, scores, level in zip(LEVELS, truths, drawn.scores, found, strict=True):
@@ -129,7 +132,12 @@ def main():
             count = options.replicates if method == "curvemix" else options.peer_replicates
             task = partial(replicate, method), [{"scenario": name}], count
             (table,) = study.run(f"{name}, {method}", *task, options.seed, options.jobs)
-            tables[method], row = table, {"Scenario": name, "Method": method, "Runs": count}
+            table = tables[method] = table.dropna()
+            runs = count if len(table) == count else f"{len(table)}; {count - len(table)} failed"
+            row = {"Scenario": name, "Method": method, "Runs": runs}
+            if table.empty:
+                rows.append(row)
+                continue
             for measure, digits in MEASURES.items():
                 pair = (median(table[f"{measure} {level}"], digits) for level in LEVELS)
                 row[measure.capitalize()] = " / ".join(pair)
