@@ -14,7 +14,7 @@ from curvemix.data import Curves
 from curvemix.data.storage import Contents, Gridded, Ragged, Stored
 from curvemix.errors import OptionError, check_choice
 
-__all__ = ["MixedSimulation", "Simulation", "fmm", "fosr"]
+__all__ = ["MixedSimulation", "Simulation", "concurrent", "crossed", "fmm", "fosr"]
 
 EFFECTS = ("smooth", "peaked", "null")
 ERRORS = ("smooth", "rough", "heteroscedastic", "white")
@@ -212,8 +212,58 @@ def fmm(
     )
 
 
+def crossed(
+    n_subjects: int = 30,
+    n_items: int = 20,
+    n_points: int = 40,
+    *,
+    effect: str = "smooth",
+    family: str = "gaussian",
+    missing: float = 0.0,
+    gaps: str = "random",
+    seed: Any = 0,
+) -> Simulation:
+    """Every participant meets every item: ``y ~ group + length + condition``, with random curves.
+
+    `group` belongs to participants, `length` to items and `condition` to trials. Participants have
+    a random intercept and slope, and items and trials an intercept. `family` is ``"gaussian"``,
+    ``"binomial"`` or ``"poisson"``, with the truth on the link scale. The rest is as in `fosr`.
+    """
+    _check_count("n_subjects", n_subjects)
+    _check_count("n_items", n_items)
+    _check_common(n_points, effect, missing, gaps)
+    check_choice("family", family, ("gaussian", "binomial", "poisson"))
+    rng, t = _generator(seed), np.linspace(0, 1, n_points)
+    subject, item = np.divmod(np.arange(n_subjects * n_items), n_items)
+    group, length = subject % 2, rng.standard_normal(n_items)[item]
+    condition = rng.integers(0, 2, len(subject))
+
+    def curves(kind: str, count: int, sd: float) -> np.ndarray:
+        return _combine(sd * rng.standard_normal((count, len(_SHARES[kind]))), _modes(kind, t))
+
+    y = _mean(effect, t, group, length) + condition[:, None] * _coefficient(3, effect, t)
+    y += curves("Intercept", n_subjects, 0.7)[subject] + curves("error", n_items, 0.5)[item]
+    y += condition[:, None] * curves("condition", n_subjects, 0.3)[subject]
+    y += curves("trial", len(subject), 0.5)
+    if family == "gaussian":
+        y += 0.3 * rng.standard_normal(y.shape)
+    else:
+        y = 1.0 * (
+            y > rng.logistic(size=y.shape) if family == "binomial" else rng.poisson(np.exp(y))
+        )
+    covariates = pd.DataFrame({"subject": subject, "item": item}).assign(
+        group=pd.Categorical.from_codes(group, ["a", "b"]), length=length, condition=condition
+    )
+    return Simulation(
+        _curves(t, _lose(rng, y, missing, gaps), covariates, ("subject", "item")),
+        "y ~ group + length + condition + (1 + condition | subject) + (1 | item)",
+        ("Intercept", "group[T.b]", "length", "condition"),
+        effect,
+    )
+
+
 def _coefficient(position: int, effect: str, t: np.ndarray) -> np.ndarray:
-    """The intercept (0), the group difference (1), or the other slope (2)."""
+    """The intercept (0), the group difference (1), or another slope."""
     if position == 0:
         return 1 + np.sin(2 * np.pi * t)
     if effect == "null":

@@ -11,6 +11,7 @@ from validation.calibration.fosr import BANDS, LEAST_BAND, truth_of
 from validation.calibration.study import Rate
 
 TRIALS, POINTS = (3, 10), 50
+HEADINGS = {"n_subjects": "Participants", "n_items": "Items", "n_curves": "Curves"}
 
 
 def cells():
@@ -25,8 +26,12 @@ def simulate(cell, seed):
 def replicate(cell, seed):
     simulation = simulate(cell, seed)
     fit = cm.fmm(simulation.formula, simulation.data)
-    table = fit.coef()
-    truth = truth_of(simulation, fit.grid).ravel()
+    return score(fit, truth_of(simulation, fit.grid))
+
+
+def score(fit, truth):
+    """Whether each term's band holds its row of `truth`, its width, and the pointwise coverage."""
+    table, truth = fit.coef(), truth.ravel()
     held = (table["band_lower"] <= truth) & (truth <= table["band_upper"])
     width = table["band_upper"] - table["band_lower"]
     return {
@@ -36,14 +41,13 @@ def replicate(cell, seed):
     }
 
 
-def describe(cell, outcomes: pd.DataFrame):
+def describe(cell, outcomes: pd.DataFrame, wanted=BANDS, least=LEAST_BAND):
     bands = outcomes.filter(like="band ")
     rates = {name.removeprefix("band "): Rate.of(bands[name]) for name in bands}
-    targets = {"bands": (Rate.of(bands), *BANDS)}
-    targets |= {term: (rate, *LEAST_BAND) for term, rate in rates.items()}
+    targets = {"bands": (Rate.of(bands), *wanted)}
+    targets |= {term: (rate, *least) for term, rate in rates.items()}
     return {
-        "Participants": cell["n_subjects"],
-        "Effect": cell["effect"],
+        **{HEADINGS.get(name, name.capitalize()): value for name, value in cell.items()},
         "Bands": Rate.of(bands),
         **rates,
         "Widths": ", ".join(f"{w:.2f}" for w in outcomes.filter(like="width ").mean()),
