@@ -10,6 +10,8 @@
 # Arguments
 #   x          (curves x columns) numeric design, without the intercept; NULL for no columns.
 #              A penalty depends on a column's origin, so centre the columns first.
+#              Columns that vary along curves (concurrent terms) come as an array with a value for
+#              each element of y: (curves x points x columns), or (observations x 1 x columns).
 #   y, time    a (curves x points) matrix, NA where unobserved, and its grid; or, with `curve`,
 #              vectors with one element per observation.
 #   curve      for long data, each observation's row of x, counted from 1.
@@ -43,7 +45,8 @@ fosr_pffr <- function(x, y, time, at, k, curve = NULL, constant = FALSE, interce
   spline <- p_spline(data$time, k, knots)
   unpenalised <- lambda %in% 0
   # pffr shares one basis specification between terms, so it cannot drop only some penalties.
-  if (!intercept || (any(unpenalised) && !all(unpenalised))) {
+  # Its concurrent terms need a grid, and a coefficient that varies.
+  if (!intercept || (any(unpenalised) && !all(unpenalised)) || !fits_pffr(data)) {
     return(fosr_mgcv(x, y, time, spline$basis(time), spline$basis(at), spline$penalty, curve,
                      constant, intercept, lambda, start, algorithm = algorithm))
   }
@@ -77,10 +80,10 @@ fosr_mgcv <- function(x, y, time, basis, basis_at, penalty, curve = NULL, consta
   if (is.null(penalty) || all(penalty == 0)) lambda[] <- 0
   penalised <- !lambda %in% 0
 
-  columns <- if (intercept) cbind(1, data$x) else data$x
+  columns <- if (intercept) cbind(1, data$columns) else data$columns
   basis <- basis[data$point, , drop = FALSE]
   blocks <- lapply(seq_along(data$varying), function(j) {
-    if (data$varying[j]) columns[data$curve, j] * basis else columns[data$curve, j]
+    if (data$varying[j]) columns[, j] * basis else columns[, j]
   })
   # Equal widths, so that no name is the start of another.
   names(blocks) <- sprintf("b%06d", seq_along(blocks))
@@ -115,9 +118,11 @@ fosr_mgcv <- function(x, y, time, basis, basis_at, penalty, curve = NULL, consta
 
 # What an R user would call: pffr with the installed version's defaults, or its fastest setting.
 # The basis and penalty are pffr's own, so the result has no lambda, criterion or convergence.
+# NULL if pffr cannot express the model.
 fosr_usual <- function(x, y, time, at, curve = NULL, constant = FALSE, intercept = TRUE,
                        fastest = FALSE) {
   data <- gather_data(x, y, time, curve, constant, intercept)
+  if (!fits_pffr(data)) return(NULL)
   settings <- if (fastest) list(algorithm = "bam", method = "fREML", discrete = TRUE)
   fit <- call_pffr(data, settings)
   c(describe_curves(fit, pffr_maps(fit, data, at)),
@@ -142,8 +147,11 @@ gather_data <- function(x, y, time, curve, constant, intercept) {
     }
     point <- seq_along(y)
   }
-  x <- if (is.null(x)) matrix(0, max(curve), 0) else as.matrix(x)
   if (!all(is.finite(x)) || !all(is.finite(time))) stop("x and time must be finite numbers")
+  cube <- if (length(dim(x)) == 3) x
+  if (!is.null(cube) && prod(dim(cube)[1:2]) != length(y)) stop("x needs a value for each y")
+  if (!is.null(cube)) x <- matrix(0, max(curve), dim(cube)[3])
+  x <- if (is.null(x)) matrix(0, max(curve), 0) else as.matrix(x)
   if (dense && nrow(x) != nrow(y)) stop("x and y must both have one row per curve")
   if (!all(curve %in% seq_len(nrow(x)))) stop("curve must hold row numbers of x, counted from 1")
   if (!length(constant) %in% c(1, ncol(x))) stop("constant needs one flag per column of x")
@@ -154,13 +162,25 @@ gather_data <- function(x, y, time, curve, constant, intercept) {
   seen <- seen[order(curve[seen], time[point[seen]])]
   # pffr wants curves numbered without gaps.
   used <- unique(curve[seen])
+  along <- rep(FALSE, ncol(x))
+  columns <- x[curve[seen], , drop = FALSE]
+  if (!is.null(cube)) {
+    columns <- matrix(cube, length(y))[seen, , drop = FALSE]
+    x[curve[seen], ] <- columns
+    along <- colSums(columns != x[curve[seen], , drop = FALSE]) > 0
+  }
   x <- x[used, , drop = FALSE]
   colnames(x) <- sprintf("x%d", seq_len(ncol(x)))
-  list(x = x, constant = constant, intercept = intercept,
+  list(x = x, columns = columns, along = along, constant = constant, intercept = intercept,
+       cube = if (dense && any(along)) cube[used, order(time), , drop = FALSE],
        varying = c(if (intercept) TRUE, !constant),
        curve = match(curve[seen], used), point = point[seen], time = time[point[seen]],
        value = as.vector(y[seen]), grid = if (dense) sort(time),
        matrix = if (dense) y[used, order(time), drop = FALSE])
+}
+
+fits_pffr <- function(data) {
+  !any(data$along) || (!is.null(data$matrix) && !any(data$along & data$constant))
 }
 
 per_curve_term <- function(values, data, name) {
@@ -279,6 +299,7 @@ call_pffr <- function(data, settings) {
     response <- list(ydata = quote(long))
   } else {
     frame$Y <- data$matrix
+    for (j in which(data$along)) frame[[colnames(data$x)[j]]] <- matrix(data$cube[, , j], nrow(frame))
     # pffr names its time variable after this one: yindex.vec, as it does for long data.
     yindex <- data$grid
     response <- list(yind = quote(yindex))

@@ -123,7 +123,7 @@ def concurrent(
         other = "method='kernel' or 'two_step'" if local is None else "method='spline'"
         raise OptionError(f"{given[0]}= does not apply to method={method!r}. Use {other} with it.")
     if compare_r:
-        require_r(packages_for(errors == "gls"))
+        require_r(packages_for(errors == "gls", kernel=local is not None))
     start = perf_counter()
     design = _fixed_design("concurrent", formula, data, cluster, offset, trials)
     model = fit_regression(design, choice, smoothing, errors, cluster, random, family, local)

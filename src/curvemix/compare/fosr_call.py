@@ -25,11 +25,12 @@ class FosrCall:
         self.problem, self.at = problem, at
         self.n_points = problem.equations.n_points
         self.n_coefficients = int(problem.equations.active.sum())
-        x, constant = problem.columns.x, problem.design.constant
-        self._intercept = bool((x[:, 0] == 1).all() and not constant[0])
+        data, constant = observations(problem), problem.design.constant
+        ones = np.abs(data["x"][..., 0] - 1) < 1e-12
+        self._intercept = bool(ones.all() and not constant[0])
         slopes = slice(int(self._intercept), None)
-        self._data: dict[str, Any] = observations(problem) | {
-            "x": x[:, slopes],
+        self._data: dict[str, Any] = data | {
+            "x": data["x"][..., slopes],
             "constant": constant[slopes],
             "intercept": self._intercept,
         }
@@ -64,11 +65,12 @@ class FosrCall:
         return self._read(result.value) | {"smoothing": smoothing, "warnings": result.warnings}
 
     def usual(self) -> Answer | None:
-        """pffr's defaults; None if they would be slow or the model has no intercept curve."""
+        """pffr's defaults; None if they would be slow or cannot express the model."""
         size = 20 + 5 * (len(self.problem.smoothing) - 1)
         if not self._intercept or self.n_points * size**2 > _MOST_USUAL_WORK:
             return None
-        return self._read(call_r("fosr", "fosr_usual", **self._data, at=self.at).value)
+        value = call_r("fosr", "fosr_usual", **self._data, at=self.at).value
+        return None if value is None else self._read(value)
 
     def _read(self, value: Answer) -> Answer:
         """R's result, for the user's own columns."""
@@ -78,18 +80,29 @@ class FosrCall:
         return value | {"at": self.at, "estimate": estimate, "se": np.sqrt(variance)}
 
 
-def observations(problem: Problem) -> dict[str, np.ndarray]:
-    """The response as R's `y` and `time`, with `curve` unless the curves share a grid."""
+def flat_points(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The curve, time, response and standardised columns of each point that the fit used."""
     design = problem.design
     data = design.data.subset(design.rows)
     curve, t = data.points()
     y = data.flat(design.responses[0])
-    seen = ~np.isnan(y)
-    curve, t, y = curve[seen], t[seen], y[seen]
-    if len(data) * len(problem.times) <= 4 * len(y):
-        matrix = np.full((len(data), len(problem.times)), np.nan)
-        matrix[curve, np.searchsorted(problem.times, t)] = y
+    x = problem.columns.regressors.at(curve, design.flat(data)[0])
+    seen = ~np.isnan(y) & ~np.isnan(x).any(axis=1)
+    return curve[seen], t[seen], y[seen], x[seen]
+
+
+def observations(problem: Problem) -> dict[str, np.ndarray]:
+    """R's `x`, `y` and `time`, with `curve` unless the curves share a grid."""
+    curve, t, y, columns = flat_points(problem)
+    shape = len(problem.design.rows), len(problem.times)
+    varying, x = problem.columns.regressors.varying, problem.columns.x
+    if shape[0] * shape[1] <= 4 * len(y):
+        matrix, place = np.full(shape, np.nan), (curve, np.searchsorted(problem.times, t))
+        matrix[place] = y
         # A matrix cannot hold two values of one curve at one time.
         if np.count_nonzero(~np.isnan(matrix)) == len(y):
-            return {"y": matrix, "time": problem.times}
-    return {"y": y, "time": t, "curve": curve + 1}
+            if varying:
+                x = np.repeat(x[:, None], shape[1], axis=1)
+                x[place] = columns
+            return {"x": x, "y": matrix, "time": problem.times}
+    return {"x": columns[:, None] if varying else x, "y": y, "time": t, "curve": curve + 1}

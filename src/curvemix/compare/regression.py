@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from curvemix.compare.comparison import Comparison, Row
 from curvemix.compare.diagnosis import r_versions
 from curvemix.compare.fosr_call import FosrCall
+from curvemix.compare.kernel import compare_kernel
 from curvemix.compare.pairs import Answer, Pair
 from curvemix.errors import ComparisonWarning, RError, warn
 from curvemix.models.regression.problem import Problem
@@ -37,8 +38,10 @@ _QUANTITIES = {
 }
 
 
-def packages_for(mixed: bool) -> tuple[str, ...]:
+def packages_for(mixed: bool, kernel: bool = False) -> tuple[str, ...]:
     """The R packages that a comparison needs."""
+    if kernel:
+        return ()
     return ("refund", "mgcv", "lme4") if mixed else ("refund", "mgcv")
 
 
@@ -48,6 +51,8 @@ def compare_regression(model: RegressionModel, seconds: float) -> Comparison:
         from curvemix.compare.mixed import compare_mixed
 
         return compare_mixed(model, seconds)
+    if model.kernel is not None:
+        return compare_kernel(model, seconds)
     answer = ask_r(model)
     first, *others = pairs(model, answer)
     rows = [first.row(answer["r_function"], seconds, answer["fit_seconds"])]

@@ -237,7 +237,7 @@ class RegressionResult(CoefficientResult):
     def _require_r(self) -> None:
         from curvemix.compare.regression import packages_for
 
-        require_r(packages_for(self.model.mixed is not None))
+        require_r(packages_for(self.model.mixed is not None, self.model.kernel is not None))
 
     def _compare(self) -> Comparison:
         from curvemix.compare.regression import compare_regression

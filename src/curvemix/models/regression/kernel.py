@@ -60,6 +60,7 @@ class _Method(ABC):
         self.level = np.linalg.solve(sums.xx.sum(axis=0), sums.xy.sum(axis=0))
         self.xy = sums.xy - sums.xx @ self.level
         self.floor = 1e-10 * np.einsum("jaa->", sums.xx) / len(sums.times)
+        self.filled = np.empty(0)
 
     def windows(self, nodes: np.ndarray, bandwidth: float, n_powers: int) -> Windows:
         return Windows(nodes, self.options.kernel, bandwidth, n_powers)
@@ -228,7 +229,9 @@ def fit_kernel(problem: Problem, options: KernelOptions, units: Units) -> Regres
     ]
     rss = sum(np.nansum(block.y**2) for block in method.residuals(nodes, fits[0][0]))
     noise = float(rss / max(method.sums.counts.sum() - edf.sum(), 1))
-    record = KernelFit(options.method, options.kernel, bandwidth, options.degree, validation)
+    record = KernelFit(
+        options.method, options.kernel, bandwidth, options.degree, validation, nodes, method.filled
+    )
     return RegressionModel(
         *(problem, smoothers, np.full(p, np.nan), edf, noise, "robust", units),
         Uncertainty(leverage=leverage),

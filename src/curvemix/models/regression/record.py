@@ -38,6 +38,10 @@ class KernelFit:
     degree: int
     validation: np.ndarray | None
     """(2, n) bandwidths and their cross-validation errors, if the bandwidth was chosen."""
+    nodes: np.ndarray
+    """The times at which the local regressions were solved."""
+    filled: np.ndarray
+    """The times at which the first of two steps borrowed from neighbouring times."""
 
 
 @dataclass(frozen=True)
