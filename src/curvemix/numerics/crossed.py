@@ -15,8 +15,8 @@ class CrossedUncertainty(Uncertainty):
     """`scores` are those of the cells, given every factor's random curves.
 
     A factor's own sandwich holds its variance and that of the cells. So the total is the cells'
-    plus each factor's excess over it (Cameron, Gelbach and Miller 2011). The excess is taken as a
-    share of that factor's sandwich, which keeps the total positive at every time. If `covariance`
+    plus each factor's excess over it (Cameron, Gelbach and Miller 2011). That sets its size. Its
+    shape is a mixture of the sandwiches, which keeps it positive at every time. If `covariance`
     is given it replaces the total, and the sandwiches only set the degrees of freedom.
     """
 
@@ -24,7 +24,7 @@ class CrossedUncertainty(Uncertainty):
 
     @property
     def _cells(self) -> Uncertainty:
-        return Uncertainty(self.scores, df=self.df, least=self.least)
+        return Uncertainty(self.scores, df=self.df)
 
     def pointwise(self, smoother: Smoother, rows: np.ndarray) -> np.ndarray:
         """Right in its correlations; callers rescale it to the variances that `of` gives."""
@@ -34,16 +34,20 @@ class CrossedUncertainty(Uncertainty):
         by_factor = [factor.of(smoothers, contrast) for factor in self.factors]
         combined = []
         for position, cells in enumerate(self._cells.of(smoothers, contrast)):
-            total, base = cells.sampling, np.trace(cells.sampling)
-            noisiness = base**2 / self.df
+            base = size = np.trace(cells.sampling)
+            mixture, left, noisiness = np.zeros_like(cells.sampling), 1.0, base**2 / self.df
             for errors in (each[position] for each in by_factor):
                 sampling = errors.sampling * np.median(errors.inflation)
-                size = max(np.trace(sampling), 1e-300)
-                excess = max(size - base, 0)
-                total = total + sampling * (excess / size)
-                noisiness += excess * size / np.median(errors.df)
+                own = max(np.trace(sampling), 1e-300)
+                excess = max(own - base, 0)
+                mixture += sampling * (excess / own)
+                size, left = size + excess, left - excess / own
+                noisiness += excess * own / np.median(errors.df)
+            mixture += max(left, 0) * cells.sampling
+            total = mixture * (size / max(np.trace(mixture), 1e-300))
             df = np.trace(total) ** 2 / max(noisiness, 1e-300)
             if self.covariance is not None:
                 total = contract(smoothers[position].gain, contrast, self.covariance)
-            combined.append(replace(cells, sampling=total, df=np.array([max(df, 1.0)])))
+            df, least = np.array([max(df, 1.0)]), self.floor(smoothers[position], contrast, total)
+            combined.append(replace(cells, sampling=total, df=df, least=least))
         return combined

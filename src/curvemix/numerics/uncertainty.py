@@ -15,6 +15,7 @@ from curvemix.numerics.regressors import Outer
 _LEAST_CAPTURED = 0.05
 # Relative error of the coefficients. It keeps rounding in noiseless data from being significant.
 _ROUNDING = 1e-13
+_POOLED_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -133,12 +134,23 @@ class Uncertainty:
                     pieces = [(column, variance / expected) for column in columns]
         coefficients = smoothers[0].coefficients
         rounding = _ROUNDING * np.abs(coefficients).max() * np.linalg.norm(contrast)
-        return [
-            Errors(
-                np.sum([w * self.sampling(smoother, c) for c, w in pieces], axis=0),
-                contract(smoother.bias, contrast) + rounding**2 * np.eye(coefficients.shape[1]),
-                *(centres, inflation, df),
-                None if self.least is None else contract(smoother.gain, contrast, self.least),
-            )
-            for smoother in smoothers
-        ]
+        errors = []
+        for smoother in smoothers:
+            sampling = np.sum([w * self.sampling(smoother, c) for c, w in pieces], axis=0)
+            bias = contract(smoother.bias, contrast) + rounding**2 * np.eye(coefficients.shape[1])
+            least = self.floor(smoother, contrast, sampling)
+            errors.append(Errors(sampling, bias, centres, inflation, df, least))
+        return errors
+
+    def floor(
+        self, smoother: Smoother, contrast: np.ndarray, sampling: np.ndarray
+    ) -> np.ndarray | None:
+        """The covariance from `least`, raised to most of the sandwich's overall size.
+
+        Counts are skewed: where large ones happen to be absent, both an estimate and its
+        sandwich are low. The variance pooled over time does not dip with them.
+        """
+        if self.least is None:
+            return None
+        least = contract(smoother.gain, contrast, self.least)
+        return least * max(1.0, _POOLED_SHARE * np.trace(sampling) / max(np.trace(least), 1e-300))

@@ -61,20 +61,21 @@ def _crossed(
 ) -> CrossedUncertainty:
     """A sandwich for each factor, and one for the cells in which they meet."""
     fit, sandwiches = posterior.fit, []
-    marginal = posterior.influence(conditional=False)
-    cells, n_effects = np.zeros(len(marginal), np.intp), 0
+    cells, n_effects = np.zeros(len(problem.design.rows), np.intp), 0
     for tier in structure.outermost:
         factor = structure.factors[tier]
         units = Units(factor.factor, factor.codes, len(factor.levels))
         leverage = _leverage(problem, structure, fit, [tier], units, edf)
-        influence = leverage.enlargement().mT @ total_by_unit(units, marginal)
+        own = posterior.influence(kept=structure.inside(tier))
+        influence = leverage.enlargement().mT @ total_by_unit(units, own)
         sandwiches.append(Uncertainty(influence, None, leverage))
         cells = np.unique(cells * units.count + units.codes, return_inverse=True)[1]
         n_effects += units.count * len(factor.columns)
+    inner = set.intersection(*(set(structure.inside(tier)) for tier in structure.outermost))
     units = Units("cell", cells, int(cells.max()) + 1)
     # Predicted random curves take up most of a degree of freedom each.
     df = max(units.count - 0.8 * n_effects, units.count / 3)
-    influence = total_by_unit(units, posterior.influence(conditional=True))
+    influence = total_by_unit(units, posterior.influence(kept=inner))
     return CrossedUncertainty(
         scores=influence * np.sqrt(units.count / df),
         covariance=fit.scale * fit.inverse if errors == "model" else None,

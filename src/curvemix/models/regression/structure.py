@@ -80,6 +80,10 @@ class Structure:
             if not any(_within(inner, outer) for outer in self.factors if outer is not inner)
         ]
 
+    def inside(self, tier: int) -> list[int]:
+        """A factor, and those that lie within it."""
+        return [a for a, inner in enumerate(self.factors) if _within(inner, self.factors[tier])]
+
     def by_channel(self, curves: np.ndarray) -> dict[int, np.ndarray]:
         """Split (curve, column) coefficients into each channel's."""
         return dict(enumerate(np.split(curves, self.n_channels, axis=1)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -65,14 +66,16 @@ class Posterior:
             fitted[:, span] = weights @ theta
         return fitted
 
-    def random_part(self, tiers: list[Tier], own_curves: bool = False) -> np.ndarray:
+    def random_part(
+        self, tiers: list[Tier], own_curves: bool = False, without: Collection[int] = ()
+    ) -> np.ndarray:
         """(curve, column) sums of the predicted random curves of the rows of `tiers`.
 
         Curves' own deviations can be added only when the rows are the fitted curves.
         """
         fitted = np.zeros((len(tiers[-1].groups), self._width))
-        for tier, effects in zip(tiers, self._factor_effects, strict=False):
-            for span, weights in tier.pieces:
+        for a, (tier, effects) in enumerate(zip(tiers, self._factor_effects, strict=False)):
+            for span, weights in () if a in without else tier.pieces:
                 fitted[:, span] += np.einsum("na,nak->nk", weights, effects[tier.codes])
         if own_curves and len(self.fit.roots) == len(tiers):
             fitted[:, self.span] += self.effects(len(tiers) - 1)[:, 0]
@@ -83,28 +86,27 @@ class Posterior:
         tiers = self.fit.likelihood.parts[0].tiers
         return self._fixed_part(tiers[-1]) + self.random_part(tiers, own_curves)
 
-    def _whitened(self, conditional: bool) -> np.ndarray:
+    def _whitened(self, kept: Collection[int] = ()) -> np.ndarray:
         parts = self.fit.likelihood.parts
         pulls = np.empty((sum(len(part.rows) for part in parts), self._width))
         for part, reduction in zip(parts, self.fit.reductions, strict=True):
             fitted = self._fixed_part(part.tiers[-1])
-            if conditional:
-                fitted += self.random_part(part.tiers)
+            fitted += self.random_part(part.tiers, without=kept)
             pulls[part.rows] = reduction.whiten(fitted, self.adjusted)
         return pulls
 
     @cached_property
     def pulls(self) -> np.ndarray:
         """(curve, column) B'V^-1 (y - X theta), for the joint basis B."""
-        return self._whitened(conditional=True)
+        return self._whitened()
 
-    def influence(self, conditional: bool) -> np.ndarray:
+    def influence(self, kept: Collection[int] = ()) -> np.ndarray:
         """(curve, p, K) effect of each curve's residual on the fixed coefficients; for one part.
 
-        The residual is about the population's curve or, if `conditional`, about its groups'.
+        The predicted random curves are taken out of the residual, except the `kept` factors'.
         """
         (part,), moments = self.fit.likelihood.parts, self._covariances[0][1]
-        pulls, x = self._whitened(conditional), len(part.tiers) - 1
+        pulls, x = self._whitened(kept), len(part.tiers) - 1
         p, size = self.fit.coefficients.shape
         total = np.zeros((len(pulls), part.n_blocks, p * size // part.n_blocks))
         for a, tier in enumerate(part.tiers):
