@@ -11,7 +11,12 @@ from validation.calibration.fosr import BANDS, LEAST_BAND, truth_of
 from validation.calibration.study import Rate
 
 TRIALS, POINTS = (3, 10), 50
-HEADINGS = {"n_subjects": "Participants", "n_items": "Items", "n_curves": "Curves"}
+HEADINGS = {
+    "n_subjects": "Participants",
+    "n_items": "Items",
+    "n_curves": "Curves",
+    "n_points": "Points",
+}
 
 
 def cells():
