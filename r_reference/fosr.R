@@ -21,7 +21,10 @@
 #   lambda     NULL to choose by REML. Otherwise one value, or one per curve-valued coefficient,
 #              the intercept's first; 0 is no penalty, and NA is chosen by REML.
 #   start      where the search begins, laid out like lambda.
-#   algorithm  "gam", "bam", or "auto", which takes bam for large problems.
+#   algorithm  "gam", "bam", or "auto", which takes bam for large Gaussian problems.
+#   family     "gaussian"; or "binomial" or "poisson", whose deviance replaces the sum of squares.
+#   offset     NULL, or a known part of the link, laid out like y.
+#   trials     NULL, or the number of trials of which y counts the successes, laid out like y.
 #
 # Value: a list. Its terms are the intercept, if any, and then the columns of x.
 #   estimate, se     (times x terms)
@@ -39,8 +42,9 @@
 # `knots` (k + 4 of them) default to mgcv's: equal steps over the observed range widened by 0.1%.
 # What pffr cannot express goes to fosr_mgcv with the same basis.
 fosr_pffr <- function(x, y, time, at, k, curve = NULL, constant = FALSE, intercept = TRUE,
-                      lambda = NULL, start = NULL, knots = NULL, algorithm = "auto") {
-  data <- gather_data(x, y, time, curve, constant, intercept)
+                      lambda = NULL, start = NULL, knots = NULL, algorithm = "auto",
+                      family = "gaussian", offset = NULL, trials = NULL) {
+  data <- gather_data(x, y, time, curve, constant, intercept, family, offset, trials)
   lambda <- per_curve_term(lambda, data, "lambda")
   spline <- p_spline(data$time, k, knots)
   unpenalised <- lambda %in% 0
@@ -48,7 +52,7 @@ fosr_pffr <- function(x, y, time, at, k, curve = NULL, constant = FALSE, interce
   # Its concurrent terms need a grid, and a coefficient that varies.
   if (!intercept || (any(unpenalised) && !all(unpenalised)) || !fits_pffr(data)) {
     return(fosr_mgcv(x, y, time, spline$basis(time), spline$basis(at), spline$penalty, curve,
-                     constant, intercept, lambda, start, algorithm = algorithm))
+                     constant, intercept, lambda, start, algorithm, family, offset, trials))
   }
 
   algorithm <- choose_algorithm(algorithm, data, k)
@@ -72,8 +76,9 @@ fosr_pffr <- function(x, y, time, at, k, curve = NULL, constant = FALSE, interce
 # Any basis, by mgcv. `basis` has one row per element of `time`, `basis_at` one per evaluation
 # time, and `penalty` is P, or NULL for none.
 fosr_mgcv <- function(x, y, time, basis, basis_at, penalty, curve = NULL, constant = FALSE,
-                      intercept = TRUE, lambda = NULL, start = NULL, algorithm = "auto") {
-  data <- gather_data(x, y, time, curve, constant, intercept)
+                      intercept = TRUE, lambda = NULL, start = NULL, algorithm = "auto",
+                      family = "gaussian", offset = NULL, trials = NULL) {
+  data <- gather_data(x, y, time, curve, constant, intercept, family, offset, trials)
   if (nrow(basis) != length(time)) stop("basis needs one row per element of time")
   if (ncol(basis_at) != ncol(basis)) stop("basis and basis_at need the same columns")
   lambda <- per_curve_term(lambda, data, "lambda")
@@ -90,7 +95,9 @@ fosr_mgcv <- function(x, y, time, basis, basis_at, penalty, curve = NULL, consta
   algorithm <- choose_algorithm(algorithm, data, ncol(basis))
   frame <- c(list(y = data$value), blocks)
   settings <- list(formula = stats::reformulate(c("0", names(blocks)), "y"), data = quote(frame),
-                   method = "REML", control = tight_control())
+                   method = "REML", control = tight_control(), family = data$family)
+  settings$offset <- data$offset
+  settings$weights <- data$trials
   fit_with <- function(more) {
     if (any(penalised)) {
       values <- eigen(penalty, symmetric = TRUE, only.values = TRUE)$values
@@ -120,8 +127,8 @@ fosr_mgcv <- function(x, y, time, basis, basis_at, penalty, curve = NULL, consta
 # The basis and penalty are pffr's own, so the result has no lambda, criterion or convergence.
 # NULL if pffr cannot express the model.
 fosr_usual <- function(x, y, time, at, curve = NULL, constant = FALSE, intercept = TRUE,
-                       fastest = FALSE) {
-  data <- gather_data(x, y, time, curve, constant, intercept)
+                       fastest = FALSE, family = "gaussian", offset = NULL, trials = NULL) {
+  data <- gather_data(x, y, time, curve, constant, intercept, family, offset, trials)
   if (!fits_pffr(data)) return(NULL)
   settings <- if (fastest) list(algorithm = "bam", method = "fREML", discrete = TRUE)
   fit <- call_pffr(data, settings)
@@ -132,7 +139,17 @@ fosr_usual <- function(x, y, time, at, curve = NULL, constant = FALSE, intercept
 # ---- Data ---------------------------------------------------------------------------------------
 
 # Check the input and keep what was observed. `point` indexes the `time` given.
-gather_data <- function(x, y, time, curve, constant, intercept) {
+gather_data <- function(x, y, time, curve, constant, intercept, family, offset, trials) {
+  family <- match.arg(family, c("gaussian", "binomial", "poisson"))
+  if (!all(c(length(offset), length(trials)) %in% c(0, length(y)))) {
+    stop("offset and trials need a value for each y")
+  }
+  if (family == "gaussian" && !is.null(offset)) {
+    y <- y - as.vector(offset)
+    offset <- NULL
+  }
+  # With no trials the proportion is NaN, and the point is left out.
+  if (!is.null(trials)) y <- y / as.vector(trials)
   dense <- is.null(curve)
   time <- as.vector(time)
   if (dense) {
@@ -175,11 +192,13 @@ gather_data <- function(x, y, time, curve, constant, intercept) {
        cube = if (dense && any(along)) cube[used, order(time), , drop = FALSE],
        varying = c(if (intercept) TRUE, !constant),
        curve = match(curve[seen], used), point = point[seen], time = time[point[seen]],
+       family = family, offset = as.vector(offset[seen]), trials = as.vector(trials[seen]),
        value = as.vector(y[seen]), grid = if (dense) sort(time),
        matrix = if (dense) y[used, order(time), drop = FALSE])
 }
 
 fits_pffr <- function(data) {
+  if (!is.null(data$offset) || !is.null(data$trials)) return(FALSE)
   !any(data$along) || (!is.null(data$matrix) && !any(data$along & data$constant))
 }
 
@@ -208,6 +227,8 @@ p_spline <- function(time, k, knots) {
 choose_algorithm <- function(algorithm, data, k) {
   algorithm <- match.arg(algorithm, c("auto", "gam", "bam"))
   if (algorithm != "auto") return(algorithm)
+  # For other families bam chooses the smoothing by another criterion.
+  if (data$family != "gaussian") return("gam")
   n <- length(data$value)
   if (n > 1e5 || n * sum(ifelse(data$varying, k, 1))^2 > 5e7) "bam" else "gam"
 }
@@ -304,6 +325,7 @@ call_pffr <- function(data, settings) {
     yindex <- data$grid
     response <- list(yind = quote(yindex))
   }
+  if (data$family != "gaussian") settings$family <- getExportedValue("stats", data$family)()
   pffr <- refund::pffr
   timed(do.call("pffr", c(list(formula, data = quote(frame)), response, settings)))
 }

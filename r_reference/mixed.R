@@ -11,10 +11,13 @@
 #     time, basis      the distinct times, and the (times x functions) values there
 #     fixed, random    the columns of `basis` that are B, and those that are C
 #     x                (curves x columns) fixed design
+#     offset           NULL, or one element per observation
+#     channels, more   NULL; or (observations x c) functional predictors, and a list of c matrices
+#                      like x. An observation's design is x + sum of channels[, k] * more[[k]].
 #     kept, held       NULL; or beta = held + kept %*% (the coefficients to estimate)
-#   terms   independent random terms, those with more groups first. Each is a list of
+#   terms   independent terms, nested or crossed, with more groups first. Each is a list of
 #     groups           each curve's group, counted from 1
-#     z                (curves x r) random design
+#     z, more          (curves x r) random design, and what the channels add to it
 #     frequencies      NULL for an unstructured covariance of u; see smooth_family for the other
 #   reml    FALSE for maximum likelihood
 #   start   NULL for R's own; or a list of `parameters`, a vector per term, and `memory`
@@ -29,8 +32,6 @@
 
 # Unstructured covariances and white noise, by a plain call of lmer. Also gives aic and bic.
 mixed_lmer <- function(data, terms, reml = TRUE, start = NULL) {
-  frame <- long_frame(data, terms)
-  bars <- sprintf("(0 + Z%d | g%d)", seq_along(terms), seq_along(terms))
   control <- lme4::lmerControl(
     optimizer = "bobyqa", optCtrl = list(maxfun = 1e5), calc.derivs = FALSE,
     check.nobs.vs.nRE = "ignore", check.nobs.vs.nlev = "ignore", check.scaleX = "ignore",
@@ -40,8 +41,17 @@ mixed_lmer <- function(data, terms, reml = TRUE, start = NULL) {
     start <- unlist(start$parameters)
     control$optCtrl[c("rhobeg", "rhoend")] <- list(1e-3, 1e-8)
   }
-  fit <- lme4::lmer(stats::reformulate(c("0", "X", bars), "y"), frame, REML = reml,
+  fit <- lme4::lmer(long_formula(terms), long_frame(data, terms), REML = reml,
                     control = control, start = start)
+  c(read_lme4(fit, data, terms), r_function = "lme4::lmer")
+}
+
+long_formula <- function(terms) {
+  bars <- sprintf("(0 + Z%d | g%d)", seq_along(terms), seq_along(terms))
+  stats::reformulate(c("0", "X", "offset(known)", bars), "y")
+}
+
+read_lme4 <- function(fit, data, terms) {
   groups <- sprintf("g%d", seq_along(terms))
   if (!identical(names(lme4::getME(fit, "cnms")), groups)) stop("put terms with more groups first")
   noise <- stats::sigma(fit)^2
@@ -50,30 +60,23 @@ mixed_lmer <- function(data, terms, reml = TRUE, start = NULL) {
          aic = stats::AIC(fit), bic = stats::BIC(fit),
          covariances = unname(lapply(lme4::VarCorr(fit), function(block) block[, , drop = FALSE])),
          effects = split_effects(as.vector(lme4::getME(fit, "b")), data, terms),
-         evaluations = fit@optinfo$feval, r_function = "lme4::lmer"))
+         evaluations = fit@optinfo$feval))
 }
 
 # Any covariance family, by searching lme4's deviance function over the family's parameters.
 # `shape_bounds` is for smooth_family. `memory_bounds` is NULL for white noise.
 mixed_deviance <- function(data, terms, reml = TRUE, start = NULL, shape_bounds = NULL,
                            memory_bounds = NULL) {
-  q <- length(data$random)
-  families <- lapply(terms, function(term) {
-    if (is.null(term$frequencies)) return(unstructured_family(ncol(term$z) * q))
-    smooth_family(ncol(term$z), term$frequencies, shape_bounds)
-  })
   serial <- !is.null(memory_bounds)
-  each <- function(name) lapply(families, `[[`, name)
-  owner <- c(rep(seq_along(terms), lengths(each("start"))), if (serial) 0)
-  factors <- function(parameters) {
-    lapply(seq_along(terms), function(j) families[[j]]$factor(parameters[owner == j]))
-  }
+  space <- covariance_space(data, terms, shape_bounds)
+  each <- space$each
+  factors <- space$factors
 
   patterns <- time_patterns(data)
   model <- built_for <- NULL
   evaluations <- 0
   criterion <- function(parameters) {
-    memory <- if (serial) parameters[owner == 0]
+    memory <- if (serial) utils::tail(parameters, 1)
     if (is.null(model) || !identical(memory, built_for)) {
       model <<- deviance_model(reduce_rows(data, patterns, memory), data, terms, each("pattern"), reml)
       built_for <<- memory
@@ -109,7 +112,7 @@ mixed_nlme <- function(data, terms, reml = TRUE) {
   if (length(terms) != 1) stop("mixed_nlme takes one random term")
   long <- long_frame(data, terms)
   unit <- typical_gap(data)
-  frame <- data.frame(y = long$y, X = long$X, Z = long$Z1, g = long$g1,
+  frame <- data.frame(y = long$y - long$known, X = long$X, Z = long$Z1, g = long$g1,
                       curve = factor(data$curve), t = data$time[data$point] / unit)
   columns <- function(prefix) c("0", grep(prefix, names(frame), value = TRUE))
   fit <- nlme::lme(
@@ -129,6 +132,20 @@ mixed_nlme <- function(data, terms, reml = TRUE) {
 # ---- Covariance families ------------------------------------------------------------------------
 # A family gives `factor(parameters)`, the square L for which cov(u) = noise variance * L L', and
 # the `pattern` of cells of L that can be non-zero. L is proportional to the `scaled` parameters.
+
+# All terms' families: `each(name)` lists a field, and `factors` reads their joined parameters.
+covariance_space <- function(data, terms, shape_bounds) {
+  families <- lapply(terms, function(term) {
+    if (is.null(term$frequencies)) return(unstructured_family(ncol(term$z) * length(data$random)))
+    smooth_family(ncol(term$z), term$frequencies, shape_bounds)
+  })
+  each <- function(name) lapply(families, `[[`, name)
+  owner <- rep(seq_along(terms), lengths(each("start")))
+  factors <- function(parameters) {
+    lapply(seq_along(terms), function(j) families[[j]]$factor(parameters[which(owner == j)]))
+  }
+  list(each = each, factors = factors)
+}
 
 lower_triangle <- function(values, size) {
   root <- matrix(0, size, size)
@@ -169,22 +186,41 @@ row_kronecker <- function(a, b) {
     b[, rep(seq_len(ncol(b)), ncol(a)), drop = FALSE]
 }
 
-# `rows` has y, curve and basis, with an element or a row for each row of the design.
+# The basis at some observations, followed by its product with each channel.
+channel_basis <- function(data, at) {
+  basis <- data$basis[data$point[at], , drop = FALSE]
+  if (is.null(data$channels)) return(basis)
+  row_kronecker(cbind(1, data$channels[at, , drop = FALSE]), basis)
+}
+
+# `rows` has y, curve and channel_basis, with an element or a row for each row of the design.
+all_rows <- function(data) {
+  list(y = data$y, curve = data$curve, basis = channel_basis(data, seq_along(data$y)))
+}
+
+offsets <- function(data) if (is.null(data$offset)) numeric(length(data$y)) else c(data$offset)
+
+expand <- function(pieces, rows, functions) {
+  size <- ncol(rows$basis) / length(pieces)
+  Reduce(`+`, lapply(seq_along(pieces), function(k) {
+    row_kronecker(pieces[[k]][rows$curve, , drop = FALSE],
+                  rows$basis[, (k - 1) * size + functions, drop = FALSE])
+  }))
+}
+
 fixed_design <- function(rows, data) {
-  X <- row_kronecker(data$x[rows$curve, , drop = FALSE], rows$basis[, data$fixed, drop = FALSE])
+  X <- expand(c(list(data$x), data$more), rows, data$fixed)
   if (is.null(data$kept)) return(list(y = as.vector(rows$y), X = X))
   list(y = as.vector(rows$y - X %*% data$held), X = X %*% data$kept)
 }
 
-random_design <- function(term, rows, data) {
-  row_kronecker(term$z[rows$curve, , drop = FALSE], rows$basis[, data$random, drop = FALSE])
-}
+random_design <- function(term, rows, data) expand(c(list(term$z), term$more), rows, data$random)
 
-# y, X, and each term's matrix and factor: Z1, g1, Z2, g2 and so on.
+# y, the offset `known`, X, and each term's matrix and factor: Z1, g1, Z2, g2 and so on.
 long_frame <- function(data, terms) {
-  rows <- list(y = data$y, curve = data$curve, basis = data$basis[data$point, , drop = FALSE])
+  rows <- all_rows(data)
   fixed <- fixed_design(rows, data)
-  frame <- data.frame(y = fixed$y)
+  frame <- data.frame(y = fixed$y, known = offsets(data))
   frame$X <- fixed$X
   for (j in seq_along(terms)) {
     frame[[paste0("Z", j)]] <- random_design(terms[[j]], rows, data)
@@ -210,13 +246,16 @@ typical_gap <- function(data) stats::median(diff(data$time[data$point])[diff(dat
 
 # ---- Fewer rows, the same likelihood ------------------------------------------------------------
 
-# The curves that are observed at the same times, with their values as columns.
+# The curves that share their times and channels, with their values as columns.
 time_patterns <- function(data) {
-  points <- split(data$point, data$curve)
-  values <- split(data$y, data$curve)
-  alike <- split(seq_along(points), vapply(points, paste, "", collapse = " "))
+  at <- split(seq_along(data$y), data$curve)
+  values <- split(data$y - offsets(data), data$curve)
+  key <- vapply(at, function(own) paste(data$point[own], collapse = " "), "")
+  alike <- split(seq_along(at), if (is.null(data$channels)) key else seq_along(at))
   lapply(unname(alike), function(curves) {
-    list(curves = curves, points = points[[curves[1]]], y = do.call(cbind, values[curves]))
+    first <- at[[curves[1]]]
+    list(curves = curves, points = data$point[first], basis = channel_basis(data, first),
+         y = do.call(cbind, values[curves]))
   })
 }
 
@@ -225,14 +264,15 @@ time_patterns <- function(data) {
 # the basis is orthogonal the triangle is diagonal, which makes Z sparse.
 reduce_rows <- function(data, patterns, memory = NULL) {
   # With the random functions first, Z is zero in all but the first rows.
-  columns <- union(data$random, data$fixed)
+  width <- ncol(patterns[[1]]$basis)
+  columns <- positions(union(data$random, data$fixed), ncol(data$basis), width)
   pieces <- lapply(patterns, function(pattern) {
-    both <- cbind(data$basis[pattern$points, , drop = FALSE], pattern$y)
+    both <- cbind(pattern$basis, pattern$y)
     white <- whiten(both, data$time[pattern$points], memory)
     rotation <- qr(white$rows[, columns, drop = FALSE], tol = 0)
     rotated <- qr.qty(rotation, white$rows)
     top <- seq_len(min(nrow(both), length(columns)))
-    functions <- seq_len(ncol(data$basis))
+    functions <- seq_len(width)
     basis <- rotated[top, functions, drop = FALSE]
     basis[abs(basis) < 1e-11 * max(abs(basis))] <- 0
     list(basis = basis[rep(top, length(pattern$curves)), , drop = FALSE],
@@ -279,14 +319,14 @@ random_terms <- function(rows, data, terms, patterns) {
 }
 
 # One call of lme4's deviance function. `at(factors)` gives its log determinant and penalised sum
-# of squares, and the other functions read the last evaluation. A `ridge` adds that multiple of the
-# identity as rows of the fixed design.
-lme4_model <- function(rows, data, terms, patterns, reml, ridge = 0) {
+# of squares, and the other functions read the last evaluation. A `ridge` is a square matrix of
+# further rows for the fixed design.
+lme4_model <- function(rows, data, terms, patterns, reml, ridge = NULL) {
   fixed <- fixed_design(rows, data)
   random <- random_terms(rows, data, terms, patterns)
-  if (ridge > 0) {
+  if (!is.null(ridge)) {
     p <- ncol(fixed$X)
-    fixed <- list(y = c(fixed$y, numeric(p)), X = rbind(fixed$X, diag(ridge, p)))
+    fixed <- list(y = c(fixed$y, numeric(p)), X = rbind(fixed$X, ridge))
     random$Zt <- cbind(random$Zt, Matrix::sparseMatrix(integer(), integer(), x = numeric(),
                                                        dims = c(nrow(random$Zt), p)))
   }
@@ -353,7 +393,8 @@ model_in_parts <- function(rows, data, terms, patterns, reml, separable) {
     local <- Map(function(term, seen) list(z = term$z, groups = match(term$groups, seen, 1)),
                  terms, levels)
     design <- list(x = data$x, fixed = seq_along(functions), random = random)
-    model <- lme4_model(own, design, local, cut(patterns), FALSE, ridge)
+    model <- lme4_model(own, design, local, cut(patterns), FALSE,
+                        diag(ridge, ncol(data$x) * length(functions)))
     list(model = model, factors = function(factors) lapply(cut(factors), `*`, weight),
          columns = positions(functions, size, size * ncol(data$x)), levels = levels,
          modes = if (weight) functions[random])

@@ -1,4 +1,4 @@
-"""State a least-squares regression in the terms of r_reference/fosr.R, and read the answer."""
+"""State a regression in the terms of r_reference/fosr.R, and read the answer."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from curvemix.numerics.bases import SplineBasis
 # Points x squared coefficients that R's QR decomposition gets through in a second, roughly.
 _WORK_PER_SECOND = 2e9
 _POINTS_PER_SECOND = 1e5
+# With changing weights, gam redoes it about this many times.
+_FAMILY_DECOMPOSITIONS = 200
 # pffr's defaults redo the decomposition in every iteration.
 _MOST_USUAL_WORK = 5e7
 
@@ -33,12 +35,15 @@ class FosrCall:
             "x": data["x"][..., slopes],
             "constant": constant[slopes],
             "intercept": self._intercept,
+            "family": problem.family.name,
         }
 
     @property
     def expected_seconds(self) -> float:
         """The order of magnitude of R's time."""
         work = (self.n_points + 500 * self.n_coefficients) * float(self.n_coefficients) ** 2
+        if not self.problem.family.gaussian:
+            work = _FAMILY_DECOMPOSITIONS * self.n_points * float(self.n_coefficients) ** 2
         return work / _WORK_PER_SECOND + self.n_points / _POINTS_PER_SECOND
 
     def fit(self, start: np.ndarray | None = None) -> Answer:
@@ -81,28 +86,40 @@ class FosrCall:
 
 
 def flat_points(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The curve, time, response and standardised columns of each point that the fit used."""
+    """The curve, time, response less any offset, and standardised columns of Gaussian points."""
+    curve, t, x, values = _used_points(problem)
+    return curve, t, values["y"] - values.get("offset", 0.0), x
+
+
+def _used_points(
+    problem: Problem,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """The curve, time and columns of each point used; then its `y`, `offset` and `trials`."""
     design = problem.design
     data = design.data.subset(design.rows)
     curve, t = data.points()
-    y = data.flat(design.responses[0])
-    x = problem.columns.regressors.at(curve, design.flat(data)[0])
-    seen = ~np.isnan(y) & ~np.isnan(x).any(axis=1)
-    return curve[seen], t[seen], y[seen], x[seen]
+    channels, extras = design.flat(data, trials=True)
+    values = {name: own for name, own in extras._asdict().items() if own is not None}
+    values["y"] = data.flat(design.responses[0])
+    x = problem.columns.regressors.at(curve, channels)
+    seen = ~np.isnan([*values.values()]).any(axis=0) & ~np.isnan(x).any(axis=1)
+    return curve[seen], t[seen], x[seen], {name: own[seen] for name, own in values.items()}
 
 
 def observations(problem: Problem) -> dict[str, np.ndarray]:
-    """R's `x`, `y` and `time`, with `curve` unless the curves share a grid."""
-    curve, t, y, columns = flat_points(problem)
+    """R's `x`, `y`, `time`, `offset` and `trials`, with `curve` unless the curves share a grid."""
+    curve, t, columns, values = _used_points(problem)
     shape = len(problem.design.rows), len(problem.times)
     varying, x = problem.columns.regressors.varying, problem.columns.x
-    if shape[0] * shape[1] <= 4 * len(y):
-        matrix, place = np.full(shape, np.nan), (curve, np.searchsorted(problem.times, t))
-        matrix[place] = y
+    if shape[0] * shape[1] <= 4 * len(t):
+        matrices = {name: np.full(shape, np.nan) for name in values}
+        place = curve, np.searchsorted(problem.times, t)
+        for name, own in values.items():
+            matrices[name][place] = own
         # A matrix cannot hold two values of one curve at one time.
-        if np.count_nonzero(~np.isnan(matrix)) == len(y):
+        if np.count_nonzero(~np.isnan(matrices["y"])) == len(t):
             if varying:
                 x = np.repeat(x[:, None], shape[1], axis=1)
                 x[place] = columns
-            return {"x": x, "y": matrix, "time": problem.times}
-    return {"x": columns[:, None] if varying else x, "y": y, "time": t, "curve": curve + 1}
+            return {"x": x, "time": problem.times, **matrices}
+    return {"x": columns[:, None] if varying else x, "time": t, "curve": curve + 1, **values}

@@ -15,14 +15,15 @@ from curvemix.compare.mixed_arguments import (
     model_arguments,
     solution,
     usual_arguments,
+    working_arguments,
 )
 from curvemix.compare.mixed_quantities import (
     Stage,
+    is_working,
     judge,
     quantities,
     sources,
     term_sizes,
-    user_criterion,
 )
 from curvemix.compare.pairs import Answer, Pair
 from curvemix.errors import ComparisonWarning, RError, warn
@@ -35,7 +36,7 @@ _PATIENT_SECONDS = 60
 _USUAL_SECONDS = 60
 _MOST_HOURS = 6
 # Optima whose criteria differ by less than this are equally good.
-_TIE = 1e-7
+_TIE, _FAMILY_TIE = 1e-7, 1e-4
 _USUAL = (
     "these are the smoothed coefficients, and pffr's model is another: 5 splines for a slope or a "
     "random curve, uncorrelated random terms, and independent errors."
@@ -44,12 +45,15 @@ _USUAL = (
 
 def compare_mixed(model: RegressionModel, seconds: float) -> Comparison:
     """Have R fit the same model, and judge the fit against it."""
+    problem = model.problem
     answer = ask_r(model)
     first, *others = pairs(model, answer)
     rows = [first.row(answer["r_function"], seconds, answer["fit_seconds"])]
     rows += [pair.row(answer["r_function"]) for pair in others]
     notes = _notes(_mixed(model), answer)
-    if (expected := cost.usual_seconds(model.problem)) > _USUAL_SECONDS:
+    if problem.design.channels or not problem.family.gaussian:
+        notes.append("The usual pffr call is made only for Gaussian curves and scalar predictors.")
+    elif (expected := cost.usual_seconds(problem)) > _USUAL_SECONDS:
         notes.append(f"The usual pffr call was skipped: it may need {expected / 60:.0f} minutes.")
     else:
         try:
@@ -64,7 +68,7 @@ def ask_r(model: RegressionModel) -> Answer:
     """R's fit from its own start; or, if that stops short of ours, restarted from there."""
     problem, mixed, at = model.problem, _mixed(model), _times(model)
     arguments = model_arguments(problem, mixed)
-    function = _choose_function(model)
+    function, reml = _choose_function(model), mixed.structure.options.reml
 
     def read(result: RResult) -> Answer:
         return quantities(problem, mixed, Stage.of_r(mixed, result.value), at) | {
@@ -75,11 +79,17 @@ def ask_r(model: RegressionModel) -> Answer:
         }
 
     def fit(function: str, **more: Any) -> Answer:
-        if function == "mixed_deviance":
-            smooth = mixed.structure.options.covariance == "smooth"
+        smooth = mixed.structure.options.covariance == "smooth"
+        if function in ("mixed_deviance", "mixed_laplace", "mixed_working"):
             more["shape_bounds"] = SHAPE_BOUNDS if smooth else None
+        if (penalty := mixed.likelihood.penalty) is not None:
+            more |= {"family": problem.family.name}
+            more |= {} if function == "mixed_glmer" else {"penalty": penalty.ravel()}
+            more |= working_arguments(problem, mixed) if is_working(mixed) else {}
+            return read(call_r("mixed_family", function, **arguments, **more))
+        if function == "mixed_deviance":
             more["memory_bounds"] = None if mixed.memory is None else memory_bounds(problem)
-        return read(call_r("mixed", function, **arguments, **more))
+        return read(call_r("mixed", function, **arguments, reml=reml, **more))
 
     try:
         answer = fit(function)
@@ -91,15 +101,16 @@ def ask_r(model: RegressionModel) -> Answer:
         answer["warnings"].append(f"nlme was tried first. {error}")
     if all(pair.distance <= pair.tolerance for pair in pairs(model, answer)):
         return answer
-    ours = user_criterion(problem, mixed, mixed.optimiser.criterion)
+    ours = _own(model, at)["criterion"]
     criteria = {"r": answer["criterion"], "python": ours}
     # If R's optimum is the better one, a restart would only excuse a worse fit.
-    if answer["criterion"] < ours - _TIE:
+    tie = _TIE if problem.family.gaussian else _FAMILY_TIE
+    if answer["criterion"] < ours - tie:
         return answer | {"criteria": criteria}
     function = "mixed_deviance" if function == "mixed_nlme" else function
     restarted = fit(function, start=solution(mixed))
     seconds = answer["fit_seconds"] + restarted["fit_seconds"]
-    if restarted["criterion"] <= answer["criterion"] + _TIE:
+    if restarted["criterion"] <= answer["criterion"] + tie:
         answer, criteria["restarted"] = restarted, restarted["criterion"]
     return answer | {"criteria": criteria, "fit_seconds": seconds}
 
@@ -131,9 +142,15 @@ def _choose_function(model: RegressionModel) -> str:
     problem, mixed = model.problem, _mixed(model)
     function, seconds = "mixed_deviance", cost.deviance_seconds(problem, mixed)
     serial = mixed.memory is not None
-    if mixed.structure.options.covariance == "unstructured" and not (
-        serial and len(mixed.components) > 1
-    ):
+    unstructured = mixed.structure.options.covariance == "unstructured"
+    if is_working(mixed):
+        function, seconds = "mixed_working", 2 * seconds
+    elif (penalty := mixed.likelihood.penalty) is not None:
+        function, seconds = "mixed_laplace", cost.laplace_seconds(problem, mixed)
+        plain = cost.glmer_seconds(problem, mixed)
+        if unstructured and not penalty.any() and plain < max(_PATIENT_SECONDS, 2 * seconds):
+            function, seconds = "mixed_glmer", plain
+    elif unstructured and not (serial and len(mixed.components) > 1):
         plain = cost.lmer_seconds(problem, mixed)
         if plain < max(_PATIENT_SECONDS, 2 * seconds):
             function, seconds = "mixed_nlme" if serial else "mixed_lmer", plain
@@ -178,11 +195,29 @@ def _panels(model: RegressionModel, answer: Answer) -> list[Panel]:
     return [Panel(title, at, ours, r, design.data.time_name) for title, (ours, r) in curves.items()]
 
 
+def _scope(mixed: MixedFit) -> str:
+    outside = "Smoothing, robust errors, bands and tests are outside it."
+    if mixed.likelihood.profiled:
+        return (
+            "The verdict covers the stage before smoothing: the covariance, and the unpenalised "
+            f"GLS coefficients with their model-based standard errors. {outside}"
+        )
+    if is_working(mixed):
+        return (
+            "This fit has no likelihood, and glmer has no such model. The verdict covers only the "
+            "last weighted Gaussian model, which lme4 refits given Python's fitted link and its "
+            "variance. It shows that the passes ended at a solution of their equations, not that "
+            f"those are the right equations. {outside}"
+        )
+    return (
+        "The verdict covers the stage before smoothing: the maximum of the Laplace likelihood, "
+        f"with any light penalty on the coefficients held at Python's. {outside}"
+    )
+
+
 def _notes(mixed: MixedFit, answer: Answer) -> list[str]:
     notes = [
-        "The verdict covers the stage before smoothing: the covariance, and the unpenalised GLS "
-        "coefficients with their model-based standard errors. Smoothing, robust errors, bands and "
-        "tests are outside it.",
+        _scope(mixed),
         "Distances are absolute for the criterion and correlations. For a coefficient they are "
         "relative to the larger of its size and its standard error, and otherwise to R's largest "
         "value or, for errors, to each value.",

@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from curvemix.models.regression.laplace import link_variance
 from curvemix.models.regression.mixed import MixedFit
 from curvemix.models.regression.problem import Problem
+from curvemix.models.regression.structure import Structure
 from curvemix.numerics.mixed.covariance import Component
+from curvemix.numerics.mixed.elimination import Tier
 from curvemix.numerics.mode_blocks import regroup
+from curvemix.numerics.regressors import Points, combine_channels
+
+Columns = dict[str, np.ndarray | None]
+
+
+def long_columns(problem: Problem, blocks: Iterable[tuple[Points, Columns]]) -> dict[str, Any]:
+    """The curve, time, y and further columns of every observed point, by curve and then time."""
+    positions, pieces = np.arange(len(problem.design.rows)), []
+    for (rows, t, y, _), more in blocks:
+        named = {"curve": positions[rows][:, None], "t": t, "y": y} | more
+        seen = ~np.isnan(y)
+        pieces.append(
+            {k: np.broadcast_to(v, y.shape)[seen] for k, v in named.items() if v is not None}
+        )
+    joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    order = np.lexsort((joined["t"], joined["curve"]))
+    return {name: values[order] for name, values in joined.items()}
 
 
 def observations(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The curve, time and value of every observed point, in order of curve and then of time."""
-    positions, pieces = np.arange(len(problem.design.rows)), []
-    for rows, times, (values,) in problem.blocks():
-        seen = ~np.isnan(values)
-        curve = positions[rows][np.nonzero(seen)[0]]
-        pieces.append((curve, np.broadcast_to(times, values.shape)[seen], values[seen]))
-    curve, t, y = (np.concatenate(column) for column in zip(*pieces, strict=True))
-    order = np.lexsort((t, curve))
-    return curve[order], t[order], y[order]
+    """The curve, time and value, less any offset, of every observed point."""
+    long = long_columns(problem, ((points, {}) for points in problem.points()))
+    return long["curve"], long["t"], long["y"]
 
 
 def ordered_components(mixed: MixedFit) -> list[Component]:
     """In lme4's order, more groups first: the curves' own deviation, then each factor's."""
-    n_factors = len(mixed.structure.factors)
-    return sorted(mixed.components, key=lambda own: -1 if own.tier == n_factors else own.tier)
+    counts = [*(len(factor.levels) for factor in mixed.structure.factors), np.inf]
+    return sorted(mixed.components, key=lambda own: -counts[own.tier])
 
 
 def component_terms(component: Component, q: int) -> np.ndarray:
@@ -38,11 +53,20 @@ def component_terms(component: Component, q: int) -> np.ndarray:
 def model_arguments(problem: Problem, mixed: MixedFit) -> dict[str, Any]:
     """The data and the form of the model, in standardised columns and modes."""
     structure, size = mixed.structure, problem.spectrum.modes.size
-    curve, t, y = observations(problem)
+    names = [f"channel {c}" for c in range(1, structure.n_channels)]
+    blocks = (
+        (points, extras._asdict() | dict(zip(names, points.channels[1:], strict=True)))
+        for points, extras in problem.design.points()
+    )
+    long = long_columns(problem, blocks)
     data = {
-        "y": y,
-        "curve": curve + 1,
-        "point": np.searchsorted(problem.times, t) + 1,
+        "y": long["y"],
+        "offset": long.get("offset"),
+        "trials": long.get("trials"),
+        "channels": np.column_stack([long[name] for name in names]) if names else None,
+        "more": _by_channel(structure, structure.tiers[-1])[1:],
+        "curve": long["curve"] + 1,
+        "point": np.searchsorted(problem.times, long["t"]) + 1,
         "time": problem.times,
         "basis": structure.joint.evaluate(problem.times),
         "fixed": np.arange(size) + 1,
@@ -58,16 +82,41 @@ def model_arguments(problem: Problem, mixed: MixedFit) -> dict[str, Any]:
     terms = [
         _term(mixed, component, len(problem.columns.x)) for component in ordered_components(mixed)
     ]
-    return {"data": data, "terms": terms, "reml": structure.options.reml}
+    return {"data": data, "terms": terms}
+
+
+def _by_channel(structure: Structure, tier: Tier) -> list[np.ndarray]:
+    """The (curve, term) weights of every channel, the scalars' first."""
+    own = {span.start // structure.joint.size: weights for span, weights in tier.pieces}
+    return [own.get(c, np.zeros(tier.weights.shape)) for c in range(structure.n_channels)]
 
 
 def _term(mixed: MixedFit, component: Component, n_curves: int) -> dict[str, Any]:
-    structure = mixed.structure
-    groups, z = np.arange(n_curves), np.ones((n_curves, 1))
+    structure, groups = mixed.structure, np.arange(n_curves)
+    z, *more = (np.full((n_curves, 1), float(c == 0)) for c in range(structure.n_channels))
     if component.tier < len(structure.factors):
-        tier = structure.tiers[component.tier]
-        groups, z = tier.groups, tier.weights[:, component_terms(component, structure.modes.size)]
-    return {"groups": groups + 1, "z": z, "frequencies": component.frequencies}
+        tier, own = (
+            structure.tiers[component.tier],
+            component_terms(component, structure.modes.size),
+        )
+        groups = tier.codes
+        z, *more = (weights[:, own] for weights in _by_channel(structure, tier))
+    return {"groups": groups + 1, "z": z, "more": more, "frequencies": component.frequencies}
+
+
+def working_arguments(problem: Problem, mixed: MixedFit) -> dict[str, Any]:
+    """The fitted link at every point, and its posterior variance, which set a working model."""
+    fit, joint = mixed.posterior.fit, mixed.structure.joint
+    covariance = fit.reductions[0].spread(fit.reverse(0, 0)[0][1], False)
+    assert problem.own_curves is not None
+    curves = problem.own_curves[1]
+
+    def columns(points: Points) -> Columns:
+        link = combine_channels(points, joint, curves)
+        return {"link": link, "variance": link_variance(points, joint, covariance)}
+
+    long = long_columns(problem, ((own, columns(own)) for own, _ in problem.design.points()))
+    return {"link": long["link"], "variance": long["variance"]}
 
 
 def memory_bounds(problem: Problem) -> np.ndarray:

@@ -6,7 +6,7 @@ signs or the order of the modes.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ _COARSE = (
     "criteria 1e-4 apart leave the covariance parameters up to 0.01 standard errors apart, which "
     "is 0.5% of a variance estimated from 8 participants. Coefficients depend on them only weakly.",
 )
+_FAMILY = (
+    1e-2,
+    1e-2,
+    "both sides search for the optimum around an inner iteration, and stop at their own precision.",
+)
 # A variance below this share of the noise's is measured against that, since it may be zero.
 _NEGLIGIBLE = 0.01
 
@@ -53,7 +58,7 @@ class Stage:
     def of_python(cls, problem: Problem, mixed: MixedFit) -> Stage:
         fit = mixed.posterior.fit
         return cls(
-            mixed.optimiser.criterion,
+            fit.criterion if is_working(mixed) else mixed.optimiser.criterion,
             problem.unshifted(mixed.pilot + fit.coefficients),
             fit.scale * regroup(fit.inverse, 1)[0],
             float(fit.scale),
@@ -87,6 +92,11 @@ class Stage:
             effects,
             value.get("memory"),
         )
+
+
+def is_working(mixed: MixedFit) -> bool:
+    """Whether the fit has no likelihood, but only the last of its weighted Gaussian models."""
+    return bool(np.isnan(mixed.optimiser.criterion))
 
 
 def user_criterion(problem: Problem, mixed: MixedFit, criterion: float) -> float:
@@ -132,7 +142,13 @@ def _lags(problem: Problem) -> np.ndarray:
 
 def sources(mixed: MixedFit) -> list[tuple[str, tuple[str, ...], np.ndarray]]:
     """Each tier's name, its terms, and the root mean square of their columns."""
-    found = [(f.factor, f.columns, np.sqrt((f.z**2).mean(axis=0))) for f in mixed.structure.factors]
+    structure, found = mixed.structure, []
+    for factor, transform, products in zip(
+        structure.factors, structure.transforms, structure.products, strict=True
+    ):
+        inverse = np.linalg.inv(transform)
+        sizes = np.sqrt(np.diag(inverse.T @ products @ inverse))
+        found.append((factor.factor, factor.columns, sizes))
     if mixed.structure.options.residual == "smooth":
         found.append(("single curves", ("Intercept",), np.ones(1)))
     return found
@@ -145,20 +161,28 @@ def term_sizes(answer: Answer) -> np.ndarray:
 
 def judge(mixed: MixedFit, ours: Answer, answer: Answer) -> list[Pair]:
     """Python's `quantities` beside R's."""
-    options = mixed.structure.options
+    options, gaussian = mixed.structure.options, mixed.likelihood.profiled
     fine = options.covariance == "unstructured" and options.residual != "ar1"
-    tight, loose, why = _UNSTRUCTURED if fine else _COARSE
+    tight, loose, why = (_UNSTRUCTURED if fine else _COARSE) if gaussian else _FAMILY
 
     def pair(name: str, key: str, scale: Any, tolerance: float = loose, reason: str = why) -> Pair:
         return Pair(name, ours[key], answer[key], scale, tolerance, reason)
 
     method, noise = "REML" if options.reml else "ML", answer["noise_variance"]
-    pairs = [
-        pair(f"{method} criterion", "criterion", 1, CRITERION_TOLERANCE, _CRITERION),
-        pair("GLS coefficients", "estimate", term_sizes(answer), tight),
-        pair("model-based SEs", "se", answer["se"]),
-        pair("noise variance", "noise_variance", noise),
-    ]
+    if gaussian:
+        pairs = [
+            pair(f"{method} criterion", "criterion", 1, CRITERION_TOLERANCE, _CRITERION),
+            pair("GLS coefficients", "estimate", term_sizes(answer), tight),
+            pair("model-based SEs", "se", answer["se"]),
+            pair("noise variance", "noise_variance", noise),
+        ]
+    else:
+        pairs = [
+            pair("coefficients", "estimate", term_sizes(answer)),
+            pair("model-based SEs", "se", answer["se"]),
+        ]
+        if not is_working(mixed):
+            pairs.insert(0, pair("Laplace criterion", "criterion", 1))
     if mixed.memory is not None:
         pairs.append(pair("serial correlation", "correlation", 1))
     for tier, (name, _, sizes) in enumerate(sources(mixed)):
@@ -169,4 +193,6 @@ def judge(mixed: MixedFit, ours: Answer, answer: Answer) -> list[Pair]:
         spread = max(spread, np.sqrt(_NEGLIGIBLE * noise))
         pairs.append(pair(f"covariance of {name}", f"covariance_{tier}", variance / weights))
         pairs.append(pair(f"BLUPs of {name}", f"blups_{tier}", spread / sizes[:, None]))
+    if is_working(mixed):
+        return [replace(own, quantity=f"working model: {own.quantity}") for own in pairs]
     return pairs

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,6 +13,7 @@ from curvemix.compare.fosr_call import FosrCall
 from curvemix.compare.kernel import compare_kernel
 from curvemix.compare.pairs import Answer, Pair
 from curvemix.errors import ComparisonWarning, RError, warn
+from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel
 from curvemix.numerics.bases import Subspace
@@ -23,6 +26,11 @@ _OPTIMISED = (
     "each side runs its own REML search, and the criterion is flat near its optimum.",
 )
 _SOLVED = (1e-8, "both sides solve one linear system, so only rounding separates them.")
+_FAMILY = (
+    5e-3,
+    "each side runs its own iterations, and Python adds 0.02 of an observation to keep fits finite.",
+)
+_SEPARATED = "They are kept finite by a rule that R does not have, so R was not asked."
 _USUAL = (
     "pffr's defaults are 20 splines for the intercept, 5 for a slope, and first differences. "
     "It was given the standardised columns."
@@ -47,6 +55,8 @@ def packages_for(mixed: bool, kernel: bool = False) -> tuple[str, ...]:
 
 def compare_regression(model: RegressionModel, seconds: float) -> Comparison:
     """Have R fit the same model, and judge the fit against it."""
+    if model.problem.separated:
+        return Comparison(notes=[f"{model.problem.separated} {_SEPARATED}"])
     if model.mixed is not None:
         from curvemix.compare.mixed import compare_mixed
 
@@ -99,11 +109,15 @@ def pairs(model: RegressionModel, answer: Answer) -> list[Pair]:
     if not _searched(model):
         return _own(model, answer)
     problem, at = model.problem, answer["at"]
-    refit = fit_penalised(problem.equations, answer["smoothing"])
-    noise = refit.rss / max(problem.equations.n_points - refit.edf.sum(), 1)
+    if problem.family.gaussian:
+        refit, rule = fit_penalised(problem.equations, answer["smoothing"]), _SOLVED
+        noise = refit.rss / max(problem.equations.n_points - refit.edf.sum(), 1)
+    else:
+        refit = fit_generalised(replace(problem, smoothing=answer["smoothing"]))[1]
+        noise, rule = 1.0, _FAMILY
     curves = _curves(problem, problem.unshifted(refit.coefficients), at)
     values = curves, _standard_errors(problem, noise * refit.inverse, at), noise, refit.edf.sum()
-    return _own(model, answer) + _beside(answer, values, _SOLVED, " at R's smoothing")
+    return _own(model, answer) + _beside(answer, values, rule, " at R's smoothing")
 
 
 def _searched(model: RegressionModel) -> bool:
@@ -117,6 +131,8 @@ def _own(model: RegressionModel, answer: Answer) -> list[Pair]:
     else:
         se = _standard_errors(problem, noise * model.smoothers[0].gain, at)
     values = _curves(problem, model.coefficients, at), se, noise, model.edf.sum()
+    if not problem.family.gaussian:
+        return _beside(answer, values, _FAMILY)
     return _beside(answer, values, _OPTIMISED if _searched(model) else _SOLVED)
 
 
@@ -127,6 +143,8 @@ def _beside(
     return [
         Pair(name + suffix, python, answer[key], scales[key], *rule)
         for (key, name), python in zip(_QUANTITIES.items(), values, strict=True)
+        # A family has no noise variance to estimate.
+        if key != "noise_variance" or rule is not _FAMILY
     ]
 
 

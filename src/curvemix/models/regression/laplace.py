@@ -20,7 +20,7 @@ from curvemix.models.regression.curve_products import general_grams
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.structure import Structure
 from curvemix.numerics.bases import Basis
-from curvemix.numerics.mixed.likelihood import Likelihood
+from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
 from curvemix.numerics.mixed.optimise import OptimiserRecord, Point, improve, minimise
 from curvemix.numerics.mixed.parts import GeneralPart
 from curvemix.numerics.mixed.posterior import Posterior
@@ -33,6 +33,8 @@ _MAX_PASSES = 200
 # Of the weighted sum of squared changes in the link, which is on the scale of the criterion.
 _TOLERANCE = 1e-3
 _LONGEST_STEP = 3.0
+# The gain in the criterion for which the passes begin again from another covariance.
+_WORTHWHILE = 5e-3
 # Beyond this variance on the logit scale, a curve's own deviation all but decides its outcomes.
 _MOST_OWN_VARIANCE = 4.0
 
@@ -77,6 +79,7 @@ def _iterate(
     for span, weights in structure.tiers[-1].pieces:
         curves[:, span] = weights @ smooth.coefficients
     point, covariance, change, share, start = None, None, np.inf, 1.0, tick.done
+    found: tuple[Problem, Likelihood, Point, OptimiserRecord] | None = None
     for passes in range(1, _MAX_PASSES + 1):
         problem = replace(problem, own_curves=(joint, structure.by_channel(curves)))
         grams = general_grams(_adjusted(problem, joint, covariance), len(rows), joint)
@@ -103,7 +106,18 @@ def _iterate(
                 *(tick.done - start, passes, change, _TOLERANCE),
                 reason="the fitted curves stopped changing",
             )
-            return problem, likelihood, point, record
+            if found is not None and found[-1].criterion < record.criterion:
+                return found
+            last, found = found, (problem, likelihood, point, record)
+            if last is not None and not record.criterion < last[-1].criterion - _WORTHWHILE:
+                return found
+            # Small steps cannot leave a flat or faint shape, so the other shapes are tried now.
+            here = point.components, None
+            rival = minimise(likelihood, structure.templates, here, tick, _TOLERANCE)[0]
+            if rival.fit.criterion > point.fit.criterion - _WORTHWHILE:
+                return found
+            point, change = rival, np.inf
+            continue
         # Shorten the steps while they overshoot, and any that would move a curve very far.
         share = max(share / 2, 0.2) if change > previous else min(1.5 * share, 1.0)
         length = np.linalg.norm(step, axis=1, keepdims=True)
@@ -122,19 +136,22 @@ def _adjusted(
     problem: Problem, basis: Basis, covariance: np.ndarray | None
 ) -> Iterator[tuple[Points, tuple[np.ndarray]]]:
     """The weighted working response less d, with the weighted d."""
-    size = basis.size
     for local in problem.linearisations():
-        rows, t, y, channels = local.original
-        variance = np.zeros(y.shape)
-        if covariance is not None:
-            values = basis.evaluate(t.ravel()).reshape(*t.shape, size)
-            split = covariance[rows].reshape(len(y), len(channels), size, len(channels), size)
-            for c, d in np.ndindex(len(channels), len(channels)):
-                part = np.einsum("...tk,...tk->...t", values @ split[:, c, :, d], values)
-                variance += times(times(part, channels[c]), channels[d])
+        variance = 0 if covariance is None else link_variance(local.original, basis, covariance)
         points = local.points
         shift = local.skew * variance / 2 * points.channels[0]
         yield points._replace(y=points.y - shift), (shift,)
+
+
+def link_variance(points: Points, basis: Basis, covariance: np.ndarray) -> np.ndarray:
+    """The variance at each point, from every curve's `covariance` over channels and modes."""
+    (rows, t, y, channels), size = points, basis.size
+    variance, values = np.zeros(y.shape), basis.evaluate(t.ravel()).reshape(*t.shape, size)
+    split = covariance[rows].reshape(len(y), len(channels), size, len(channels), size)
+    for c, d in np.ndindex(len(channels), len(channels)):
+        part = np.einsum("...tk,...tk->...t", values @ split[:, c, :, d], values)
+        variance += times(times(part, channels[c]), channels[d])
+    return variance
 
 
 def _criterion(problem: Problem, posterior: Posterior, curves: np.ndarray) -> float:
@@ -142,12 +159,17 @@ def _criterion(problem: Problem, posterior: Posterior, curves: np.ndarray) -> fl
     fit, (basis, pieces) = posterior.fit, problem.own_curves or (None, {})
     assert basis is not None and fit.likelihood.penalty is not None
     at_mode = dict(zip(pieces, np.split(curves, len(pieces), axis=1), strict=True))
-    deviance = sum(
-        local.deviance() for local in replace(problem, own_curves=(basis, at_mode)).linearisations()
-    )
+    # The likelihood is that of the data as they are, without the pull towards their mean.
+    exact = replace(problem, own_curves=(basis, at_mode), family=replace(problem.family, pull=0.0))
+    deviance = sum(local.deviance() for local in exact.linearisations())
     # At the mode, the pull on a random curve is its inverse covariance times itself.
     random = posterior.random_part(fit.likelihood.parts[0].tiers, own_curves=True)
     penalty = np.vdot(posterior.pulls, random) + np.vdot(
         fit.likelihood.penalty, fit.coefficients**2
     )
-    return float(deviance + penalty + fit.log_determinant)
+    # The last pass's weights are one step old, which would move the determinant to first order.
+    grams = general_grams(_adjusted(exact, basis, None), len(curves), basis)
+    (old,) = fit.likelihood.parts
+    part = GeneralPart(old.rows, old.tiers, grams, posterior.span, n_sides=2)
+    settled = Evaluation(replace(fit.likelihood, parts=[part]), fit.roots)
+    return float(deviance + penalty + settled.log_determinant)

@@ -1,0 +1,87 @@
+"""Mixed models with crossed factors, functional predictors, offsets, and other families."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import curvemix as cm
+from validation.cases.mixed import SMALL, case, classic
+
+CROSSED = "y ~ condition + (1 | subject) + (1 | item)"
+SUBJECT = "y ~ condition + (1 | subject)"
+
+
+def study(n_subjects=10, n_items=6, n_points=10, family="gaussian", missing=0.1, own=0.5, seed=0):
+    """Everyone sees every item. `x` is a functional predictor, and `known` an offset.
+
+    "trials" is a binomial response out of `n`, and "runs" a binary one that seldom changes.
+    """
+    random, t = np.random.default_rng(seed), np.linspace(0, 1, n_points)
+    subject, item = np.divmod(np.arange(n_subjects * n_items), n_items)
+    condition, shape = (subject + item) % 2, (len(item), n_points)
+    cosines = np.cos(np.pi * np.arange(4)[:, None] * t) / np.sqrt(1 + np.arange(4))[:, None]
+
+    def curves(groups, size):
+        return size * (random.normal(size=(groups.max() + 1, 4)) @ cosines)[groups]
+
+    x, known = random.normal(size=shape), random.uniform(-0.5, 0.5, shape)
+    n = random.integers(2, 7, shape).astype(float)
+    link = 0.5 * np.sin(2 * np.pi * t) + condition[:, None] * t + known
+    link += curves(subject, 0.7) + curves(item, 0.5) + curves(np.arange(len(item)), own)
+    link += x * (0.3 * t + curves(subject, 0.2))
+    y = {
+        "gaussian": lambda: link + 0.5 * random.normal(size=shape),
+        "binomial": lambda: random.random(shape) < expit(link),
+        "trials": lambda: random.binomial(n.astype(int), expit(link)),
+        "poisson": lambda: random.poisson(np.exp(link)),
+        "runs": lambda: link + curves(np.arange(len(item)), 3) > 0,
+    }[family]()
+    y = np.where(random.random(shape) < missing, np.nan, y)
+    table = pd.DataFrame({"subject": subject, "item": item, "condition": condition})
+    table["age"] = 40 + 10 * np.cos(subject)
+    return cm.Curves.from_arrays({"y": y, "x": x, "known": known, "n": n}, t, table)
+
+
+def of(family, *sizes, **options):
+    return partial(study, *sizes, family=family, **options)
+
+
+BINOMIAL, POISSON = {"family": "binomial"}, {"family": "poisson", "offset": "known"}
+
+CASES = [
+    classic("crossed", CROSSED, partial(study, 12, 8, 8), **SMALL),
+    case("crossed_default", CROSSED, partial(study, 7, 5), basis=6),
+    case(
+        "crossed_complete",
+        "y ~ condition + (1 + condition | subject) + (1 | item)",
+        partial(study, 6, 8, missing=0),
+        basis=6,
+    ),
+    classic("offset", f"{SUBJECT} + offset(known)", study, **SMALL),
+    classic("functional", "y ~ x + (1 + x || subject)", partial(study, 16, 3), **SMALL),
+    case(
+        "functional_default",
+        "y ~ x * condition + (1 + x | subject)",
+        partial(study, 8, 4),
+        basis=6,
+        offset="known",
+    ),
+    classic("binomial", SUBJECT, of("binomial", 16, 6), **SMALL | BINOMIAL | {"basis": 4}),
+    classic("poisson", SUBJECT, of("poisson", 12, 3), **SMALL | POISSON | {"basis": 4}),
+    case("binomial_default", CROSSED, of("binomial", 8, 6, 12), basis=6, **BINOMIAL),
+    case(
+        "binomial_trials",
+        "y ~ const(age) + x + (1 | subject)",
+        of("trials", 8, 4),
+        basis=6,
+        trials="n",
+        **BINOMIAL,
+    ),
+    case("poisson_default", SUBJECT, of("poisson", 8, 4), basis=6, **POISSON),
+    replace(
+        case("binomial_runs", SUBJECT, of("runs", 10, 6, 24), basis=6, **BINOMIAL), live_only=True
+    ),
+]
