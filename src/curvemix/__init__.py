@@ -1,7 +1,7 @@
 """Regression, mixed models and principal components for data whose observations are curves."""
 
 from curvemix import simulate
-from curvemix.api import concurrent, fmm, fosr, fpca, mfpca
+from curvemix.api import concurrent, factor_model, fmm, fosr, fpca, mfpca
 from curvemix.compare import Comparison
 from curvemix.data import Curves
 from curvemix.errors import (
@@ -19,8 +19,10 @@ from curvemix.errors import (
     RError,
 )
 from curvemix.models.bases import Cyclic, Fourier, PrincipalComponents, PSpline, Wavelet
+from curvemix.models.factor.options import GaussianPrior
 from curvemix.results.components import FPCAResult, MFPCAResult
 from curvemix.results.concurrent import ConcurrentResult
+from curvemix.results.factor import FactorResult
 from curvemix.results.mixed import MixedResult
 from curvemix.results.regression import RegressionResult
 
@@ -39,9 +41,11 @@ __all__ = [
     "DataWarning",
     "DependencyError",
     "FPCAResult",
+    "FactorResult",
     "FitWarning",
     "FormulaError",
     "Fourier",
+    "GaussianPrior",
     "MFPCAResult",
     "MixedResult",
     "ModelError",
@@ -52,6 +56,7 @@ __all__ = [
     "RegressionResult",
     "Wavelet",
     "concurrent",
+    "factor_model",
     "fmm",
     "fosr",
     "fpca",

@@ -1,0 +1,1 @@
+"""The Bayesian factor model of one or more channels."""

@@ -1,0 +1,62 @@
+"""Posterior means and SDs of whole curves, given whichever of their values were observed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from curvemix.models.factor.record import FactorModel
+from curvemix.numerics.factor.scores import Conditional
+from curvemix.numerics.factor.sums import Sums
+from curvemix.progress import Progress
+
+_MOST_DRAWS = 1000
+_WORK_CELLS = 2**22
+
+
+def predict_points(
+    model: FactorModel, sums: Sums, curve: np.ndarray, t: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(channel, point) means and SDs without noise, in the data's units."""
+    problem = model.problem
+    mean, covariance = _coefficient_moments(model, sums)
+    estimate, variance = np.empty((2, len(mean), len(t)))
+    step = max(1, _WORK_CELLS // covariance[:, 0].size)
+    for start in range(0, len(t), step):
+        part = slice(start, start + step)
+        basis = problem.basis.evaluate(t[part])
+        estimate[:, part] = np.vecdot(mean[:, curve[part]], basis)
+        variance[:, part] = np.vecdot(
+            (covariance[:, curve[part]] @ basis[..., None])[..., 0], basis
+        )
+    scale = problem.scale[:, None]
+    return estimate * scale + problem.shift[:, None], np.sqrt(np.maximum(variance, 0)) * scale
+
+
+def _coefficient_moments(model: FactorModel, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
+    """The (channel, curve, M) mean of each curve's coefficients, and their covariance."""
+    coefficients, noise = (
+        part.reshape(-1, *part.shape[2:])
+        for part in (model.draws.coefficients, model.draws.variance)
+    )
+    kept = np.arange(0, len(noise), -(-len(noise) // _MOST_DRAWS))
+    rng, (p, n) = np.random.default_rng(model.schedule.seed), sums.x.shape
+    channels, _, size = coefficients.shape[1:]
+    mean, second = np.zeros((channels, n, size)), np.zeros((channels, n, size, size))
+    step = max(1, _WORK_CELLS // (n * coefficients[0].size))
+    centre = None
+    with Progress("Predicting", len(kept)) as advance:
+        for chosen in np.split(kept, range(step, len(kept), step)):
+            own = coefficients[chosen]
+            conditional = Conditional(sums, own, noise[chosen], model.ranks)
+            expected, drawn = (
+                sums.x.T @ own[:, :, :p] + conditional.scores(source).mT[:, None] @ own[:, :, p:]
+                for source in (None, rng)
+            )
+            # Squares are taken about a nearby centre, so that a large mean cannot swamp them.
+            centre = expected[0] if centre is None else centre
+            mean += (expected - centre).sum(axis=0) / len(kept)
+            for part in (expected - centre, drawn - expected):
+                part = np.ascontiguousarray(np.moveaxis(part, 0, -1))
+                second += part @ part.mT / len(kept)
+            advance(len(chosen))
+    return centre + mean, second - mean[..., None] * mean[..., None, :]

@@ -1,0 +1,180 @@
+"""From a design to the sampler's sums and prior, free of the data's units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curvemix.data import Curves
+from curvemix.design import Design
+from curvemix.errors import DataError, FormulaError, ModelError, OptionError
+from curvemix.models.bases import PrincipalComponents, as_choice
+from curvemix.models.components.fit import check_repeats
+from curvemix.models.factor.options import GaussianPrior, PerChannel, per_channel
+from curvemix.models.standardise import Columns, standardise
+from curvemix.numerics.bases import Basis, CyclicBasis, FourierBasis
+from curvemix.numerics.blocks import Block
+from curvemix.numerics.factor.prior import Prior
+from curvemix.numerics.factor.start import pooled_mean
+from curvemix.numerics.factor.sums import Sums
+from curvemix.numerics.regressors import Regressors
+from curvemix.numerics.residuals import curve_grams, project_blocks
+from curvemix.numerics.spectrum import diagonalise
+
+MOST_BYTES = 2e9
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The sampler sees (y - shift) / scale in each channel, and standardised columns."""
+
+    design: Design
+    basis: Basis
+    periodic: bool
+    span: tuple[float, float]
+    """The first and last time with an observed value."""
+    columns: Columns
+    shift: np.ndarray
+    scale: np.ndarray
+    sums: Sums
+    prior: Prior
+
+    def sums_of(self, new: Curves, x: np.ndarray, groups: np.ndarray | None) -> Sums:
+        """The sums of other curves, whose design is `x`. They may lack whole channels."""
+        rows, x = np.arange(len(new)), x @ self.columns.transform
+        sums = _read(new, rows, self.design.responses, self.basis, self.shift, x, groups)
+        return _rescaled(sums, self.scale)
+
+
+def observed_points(design: Design, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The position among the curves used, the time and the value of a channel's observations."""
+    curves, pieces = np.arange(len(design.rows)), []
+    for rows, times, (values,) in design.data.blocks(name, design.rows):
+        seen = np.nonzero(~np.isnan(values))
+        own_times = np.broadcast_to(times, values.shape)[seen]
+        pieces.append((curves[rows][seen[0]], own_times, values[seen].astype(float)))
+    curve, t, y = map(np.concatenate, zip(*pieces, strict=True))
+    return curve, t, y
+
+
+def build_problem(
+    design: Design,
+    groups: np.ndarray | None,
+    basis: object,
+    prior: GaussianPrior | None,
+    noise_sd: PerChannel | None,
+) -> Problem:
+    """Check the model, choose its basis, and pass over the curves."""
+    choice, channels = as_choice(basis), design.responses
+    if isinstance(choice, PrincipalComponents):
+        raise OptionError("The components are what is being estimated. Give another basis.")
+    if not isinstance(prior, GaussianPrior | None):
+        raise OptionError(f"prior is cm.GaussianPrior(mean_sd, loading_sd) or None, not {prior!r}.")
+    _check_design(design, groups)
+    distinct, centres = zip(*(_survey(design, name, noise_sd) for name in channels), strict=True)
+    times, (n, p) = np.unique(np.concatenate(distinct)), design.x.shape
+    size = np.clip(8 + 1.2 * np.sqrt(design.counts.mean() / len(channels)), 10, 30)
+    functions = choice.on(times, max(4, min(round(size), len(times))))
+    if (needed := 12 * n * len(channels) * functions.size**2) > MOST_BYTES:
+        raise ModelError(
+            f"{n:,} curves on {functions} need {needed / 1e9:.1f} GB; the limit is "
+            f"{MOST_BYTES / 1e9:g}. Use a smaller basis= or fewer curves.",
+            code="too_large",
+        )
+    periodic, n_levels = isinstance(functions, CyclicBasis | FourierBasis), 1 + (groups is not None)
+    if prior is None:
+        spectrum = diagonalise(functions, np.linspace(times[0], times[-1], 10 * functions.size))
+        functions, columns = spectrum.modes, standardise(design)
+        scaled_prior = Prior.smoothing(spectrum.roughness, p, n_levels)
+    else:
+        columns = Columns(Regressors.plain(design.x), np.eye(p), np.zeros(p))
+    shift = np.array(centres) * columns.unity.any()
+    sums = _read(design.data, design.rows, channels, functions, shift, columns.x, groups)
+    scale = _spread(sums)
+    if prior is not None:
+        mean, loading = (per_channel(name, sd, channels) for name, sd in vars(prior).items())
+        strengths = (scale / np.array([mean] * p + [loading] * n_levels)).T[:, None] ** 2
+        scaled_prior = Prior(np.ones((1, functions.size)), strengths=strengths)
+    if noise_sd is not None:
+        known = (per_channel("noise_sd", noise_sd, channels) / scale) ** 2
+        scaled_prior = replace(scaled_prior, noise_variance=known)
+    span, sums = (float(times[0]), float(times[-1])), _rescaled(sums, scale)
+    return Problem(design, functions, periodic, span, columns, shift, scale, sums, scaled_prior)
+
+
+def _check_design(design: Design, groups: np.ndarray | None) -> None:
+    if design.random:
+        raise FormulaError(
+            "The formula gives only the mean, and takes no random terms. For participants, use "
+            f"group={design.random[0].factor!r}."
+        )
+    if design.constant.any() or design.extras:
+        raise FormulaError(
+            "factor_model takes neither const() nor offset(). Write the covariate as a plain "
+            "term, or subtract the offset from the curves."
+        )
+    n, p = design.x.shape
+    if n < p + 2:
+        raise ModelError(
+            f"{n} curves are too few to estimate a covariance beside a mean of {p} columns: it "
+            f"takes at least {p + 2}. Add curves, or use fewer terms."
+        )
+    if groups is not None:
+        check_repeats(groups)
+
+
+def _survey(design: Design, name: str, noise_sd: object) -> tuple[np.ndarray, float]:
+    """A channel's distinct times and mean value, unless it cannot be fitted."""
+    curve, t, y = observed_points(design, name)
+    times = np.unique(t)
+    if len(times) < 2 or not np.ptp(y):
+        cause = "never varies" if len(times) > 1 else "is observed at fewer than two times"
+        raise DataError(f"The channel {name!r} {cause}. Remove it from the formula.")
+    if noise_sd is None and np.bincount(curve).max() < 2:
+        raise ModelError(
+            f"No curve has two observed values of {name!r}, so its variation cannot be told from "
+            "noise. Check that curve= names no column that varies along a curve, or give noise_sd=."
+        )
+    return times, float(y.mean())
+
+
+def _read(
+    data: Curves,
+    rows: np.ndarray,
+    channels: Sequence[str],
+    basis: Basis,
+    shift: np.ndarray,
+    x: np.ndarray,
+    groups: np.ndarray | None,
+) -> Sums:
+    def blocks(name: str, centre: float) -> Iterator[Block]:
+        for positions, times, (values,) in data.blocks(name, rows):
+            yield Block(positions, times, (values.astype(float) - centre,))
+
+    n, size, lead = len(rows), basis.size, (1, len(channels))
+    grams, products = np.zeros((*lead, size, size, n)), np.zeros((*lead, size, n))
+    squares, counts = np.zeros((2, *lead, n))
+    for d, name in enumerate(channels):
+        if name in data.variables or name in data.covariates:
+            grams[0, d] = curve_grams(blocks(name, 0), n, basis).T
+            projected = project_blocks(blocks(name, shift[d]), n, basis)
+            products[0, d], squares[0, d] = projected.products.T, projected.squares
+            counts[0, d] = data.observed_counts(name)[rows]
+    return Sums(grams, products, squares, counts, np.ascontiguousarray(x.T), groups)
+
+
+def _spread(sums: Sums) -> np.ndarray:
+    """Each channel's SD about one curve through all its points."""
+    size, counts, squares = sums.grams.shape[2], sums.counts[0].sum(1), sums.squares[0].sum(1)
+    explained = np.vecdot(pooled_mean(sums, np.full(size, 1e-9)), sums.products.sum(axis=-1))[0]
+    left = np.maximum(squares - explained, 1e-10 * squares)
+    return np.sqrt(
+        np.where(counts > 2 * size, left / np.maximum(counts - size, 1), squares / counts)
+    )
+
+
+def _rescaled(sums: Sums, scale: np.ndarray) -> Sums:
+    products, squares = sums.products / scale[:, None, None], sums.squares / scale[:, None] ** 2
+    return replace(sums, products=products, squares=squares)

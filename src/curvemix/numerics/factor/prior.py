@@ -1,0 +1,54 @@
+"""The priors, in units where the curves vary about their mean with an SD of 1.
+
+Basis functions fall into bands: those that the penalty leaves alone, and the rest. For function m
+of band g, in channel d:
+
+    mean coefficient of column c  ~  N(0, 1 / (strength[d, g, c] weight[m]))
+    a level's K loadings          ~  N(0, (strength[d, g, level] weight[m] shape[level])^-1)
+
+Each strength is exponential, and each K x K shape is Wishart(K + 1, I). The shape lets components
+differ in size and smoothness, and keeps the prior unchanged by a rotation of the factors.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Rates of the strengths. A prior variance is rarely under a third of its rate, and may be far over.
+_MEAN_TREND, _MEAN_WIGGLE, _LOADINGS = 10.0, 0.05, 0.1
+NOISE_DF = 3
+"""Each noise SD is half-t, with a scale of 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A prior for a mean of some columns, then some levels of factors."""
+
+    weights: np.ndarray
+    """(band, M) each function's weight in its own band, and 0 in the others."""
+    rates: np.ndarray | None = None
+    """(band, column or level) rates of the strengths, if they are learned."""
+    strengths: np.ndarray | None = None
+    """(channel, band, column or level) fixed strengths; the shapes are then identities."""
+    noise_variance: np.ndarray | None = None
+    """(channel,) if known."""
+
+    @classmethod
+    def smoothing(cls, roughness: np.ndarray, n_columns: int, n_levels: int) -> Prior:
+        """The default, for functions whose ascending penalties are `roughness`."""
+        free = roughness == 0
+        rates = np.full((2, n_columns + n_levels), _LOADINGS)
+        rates[:, :n_columns] = [[_MEAN_TREND], [_MEAN_WIGGLE]]
+        return cls(np.stack([free, roughness / roughness[~free][0]]), rates)
+
+
+def shape_df(rank: int) -> int:
+    """With these degrees of freedom, a covariance's posterior mean is close to the scores' own."""
+    return rank + 1
+
+
+def owners(n_columns: int, ranks: tuple[int, ...]) -> np.ndarray:
+    """The column or level whose strength applies to each regressor."""
+    return np.repeat(np.arange(n_columns + len(ranks)), [1] * n_columns + list(ranks))
