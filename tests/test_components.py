@@ -94,7 +94,7 @@ def test_expected_sums_over_gaps_equal_the_gaussian_conditional():
 def test_scores_and_curves_are_joint_predictions_from_the_full_covariances(method, missing):
     s = two_levels(t=15, missing=missing, noise=0.6)
     fit = cm.mfpca("y", s.curves(), group="subject", method=method, n_components=1)
-    table = fit.predict()
+    table = fit.predict(conditional=True)
     for subject in (0, 3):
         rows = np.flatnonzero(s.subject == subject)
         count, residuals = len(rows), (s.y[rows] - fit.mean).ravel()
@@ -133,7 +133,8 @@ def test_bands_cover_curves_drawn_from_the_fitted_model():
         for level in (fit.between, fit.within)
     )
     truth = fit.mean + between[new.subject] + within
-    table, truth = fit.predict(new.curves(truth + new.y - new.truth)), truth.ravel()
+    table = fit.predict(new.curves(truth + new.y - new.truth), conditional=True)
+    truth = truth.ravel()
     assert 0.93 < ((table["lower"] < truth) & (truth < table["upper"])).mean() < 0.97
     inside = (table["band_lower"] < truth) & (truth < table["band_upper"])
     assert 0.92 < inside.groupby(table["curve"]).all().mean() < 0.99

@@ -81,7 +81,7 @@ def pairs(model: ComponentModel, answer: Answer) -> list[Pair]:
 def _noise(model: ComponentModel) -> float:
     """The noise variance in the likelihood, which has a lower limit even if 0 was given."""
     fit = _details(model)
-    return max(model.noise_variance, fit.least_noise * fit.scale**2)
+    return max(fit.noise_variance, fit.least_noise * fit.scale**2)
 
 
 def _details(model: ComponentModel) -> LikelihoodFit:
@@ -141,9 +141,11 @@ def _read(model: ComponentModel, value: dict[str, Any]) -> Answer:
 
 
 def _own(model: ComponentModel) -> Answer:
-    """The same quantities, with predicted curves from the scores that users get."""
+    """The same quantities at the optimum, with curves predicted as users' scores are."""
+    fit = _details(model)
+    model = replace(model, covariances=fit.covariances, noise_variance=fit.noise_variance)
     modes = model.basis.evaluate(_times(model))
-    coefficients = np.linalg.solve(_details(model).columns.transform, model.mean.coefficients)
+    coefficients = np.linalg.solve(fit.columns.transform, model.mean.coefficients)
     own = {"mean": coefficients @ modes.T}
     components = Components(replace(model, ranks=(model.basis.size,) * len(model.ranks)))
     scores = components.score(Sample.fitted(model)).values
@@ -191,7 +193,8 @@ def _panels(model: ComponentModel, answer: Answer) -> list[Panel]:
 def _notes(answer: Answer) -> list[str]:
     notes = [
         "R is given the basis, ranks and smoothing parameters, and searches for the rest itself. "
-        "The choice of ranks and smoothing is outside the verdict.",
+        "The verdict is on the maximum of the likelihood. The choice of ranks and smoothing, and "
+        "the later correction of the variances for degrees of freedom, are outside it.",
         "Distances are absolute for the criterion. The mean's is relative to the curves' largest "
         "SD, a covariance's to its largest value, and predicted curves' to their level's SD.",
     ]

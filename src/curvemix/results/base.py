@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
+from inspect import signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from curvemix.compare import Comparison, run_comparison
 from curvemix.design import Design
-from curvemix.errors import first_few
+from curvemix.errors import OptionError, check_choice, first_few, unknown_name
 from curvemix.report.sections import Section, Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Result(ABC):
@@ -20,6 +28,8 @@ class Result(ABC):
     """How long the fit took."""
     comparison: Comparison | None = None
     """The refit in R, once `compare_r` has been asked for."""
+    _plots: tuple[str, ...]
+    """The kinds of plot; each has a `plot_` method."""
 
     @property
     @abstractmethod
@@ -61,6 +71,40 @@ class Result(ABC):
             headline = str(self.comparison).splitlines()[0]
             sections.append(Section("Comparison with R", table=table, notes=[headline]))
         return Summary.of(f"{self.title}: {self.formula}", sections)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every tidy table of the fit, by name. These, not pickles, are the output to keep."""
+        from curvemix.results.tables import all_tables
+
+        return all_tables(self)
+
+    def methods(self) -> str:
+        """A methods paragraph for the options that were used, with versions and any seed."""
+        from curvemix.results.methods import methods_paragraph
+
+        return methods_paragraph(self)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one offline HTML page with the data, results, diagnostics and methods."""
+        from curvemix.results.reporting import report_html
+
+        target = Path(path)
+        if target.is_dir() or not target.parent.is_dir():
+            raise OptionError(
+                f"Cannot write the report to {str(target)!r}. Name a file in a folder that exists."
+            )
+        target.write_text(report_html(self), encoding="utf-8")
+        return target
+
+    def _draw(self, kind: str, options: dict[str, Any]) -> Figure:
+        check_choice("plot", kind, self._plots)
+        draw = getattr(self, f"plot_{kind}")
+        valid = signature(draw).parameters
+        for name in options:
+            if name not in valid:
+                problem = unknown_name(f"option of the {kind} plot", name, valid)
+                raise OptionError(problem if valid else f"The {kind} plot has no options.")
+        return draw(**options)
 
     def _data_section(self) -> Section:
         design = self.design

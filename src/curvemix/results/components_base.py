@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from inspect import signature
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,6 @@ from curvemix.errors import (
     check_count,
     check_share,
     first_few,
-    unknown_name,
     warn,
 )
 from curvemix.models.bases import Cyclic, Fourier
@@ -43,7 +41,6 @@ from curvemix.results.timeline import Timeline
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PLOTS = ("components", "scree", "scores", "covariance", "fitted")
 _MOST_DRAWN_TIMES = 200
 _MOST_LISTED = 10
 
@@ -57,6 +54,7 @@ class ComponentResult(Result):
     """
 
     _level_names: tuple[str, ...]
+    _plots = ("components", "scree", "scores", "covariance", "fitted")
 
     def __init__(self, model: ComponentModel, started: float) -> None:
         self.model, self._components = model, Components(model)
@@ -80,6 +78,11 @@ class ComponentResult(Result):
     @property
     def design(self) -> Design:
         return self.model.inputs.design
+
+    @property
+    def levels(self) -> dict[str, Level]:
+        """The components of each level, by name."""
+        return dict(self._levels)
 
     @property
     def method(self) -> str:
@@ -137,13 +140,18 @@ class ComponentResult(Result):
         return pd.DataFrame({"level": [*self._levels, "noise"], **columns})
 
     def predict(
-        self, new: Curves | None = None, grid: Any = None, level: float = 0.95
+        self,
+        new: Curves | None = None,
+        grid: Any = None,
+        level: float = 0.95,
+        conditional: bool = False,
     ) -> pd.DataFrame:
         """Reconstruct the curves `new`, by default those fitted, from their observed values.
 
         There is one row per point of the curves, observed or not, or per time of `grid`. The
         estimate uses the reported components. Pointwise intervals (`lower`, `upper`) and the
-        simultaneous band are for the whole curve without noise, conditional on the fit.
+        simultaneous band are for the whole curve without noise. They allow for the error of the
+        fit, unless `conditional` treats the mean and covariances as known.
         """
         check_share("level", level)
         sample = self._sample(new)
@@ -164,7 +172,8 @@ class ComponentResult(Result):
             times = t[starts[:, None] + steps][sample.rows]
         position = np.full(len(data), -1)
         position[sample.rows] = np.arange(len(sample.rows))
-        values = self._components.reconstruct(sample, times, level)[:, position[curve], place]
+        values = self._components.reconstruct(sample, times, level, conditional)
+        values = values[:, position[curve], place]
         values[:, position[curve] < 0] = np.nan
         estimate, se, band = values
         half = se * t_quantile(np.inf, 1 - level)
@@ -214,14 +223,7 @@ class ComponentResult(Result):
 
     def plot(self, kind: str = "components", **options: Any) -> Figure:
         """Draw the components, or another view of the fit: see the `plot_` methods."""
-        check_choice("plot", kind, _PLOTS)
-        draw = getattr(self, f"plot_{kind}")
-        valid = signature(draw).parameters
-        for name in options:
-            if name not in valid:
-                problem = unknown_name(f"option of the {kind} plot", name, valid)
-                raise OptionError(problem if valid else f"The {kind} plot has no options.")
-        return draw(**options)
+        return self._draw(kind, options)
 
     def plot_components(self, n_components: int = 3) -> Figure:
         """The mean, plus and minus two standard deviations of each level's first components."""
@@ -308,7 +310,7 @@ class ComponentResult(Result):
         }
         table = self.variance_explained()
         shown = table[table["component"].isin(component_names(_MOST_LISTED))]
-        notes = ["Standard errors of scores, and bands of curves, are conditional on the fit."]
+        notes = ["Standard errors of scores are conditional on the fit."]
         if len(shown) < len(table):
             notes.insert(0, f"variance_explained() lists {len(table) - len(shown)} more.")
         return [

@@ -59,6 +59,8 @@ class ComponentBootstrap:
         tables = {}
         for name, fitted in self._levels.items():
             estimate, se = fitted.eigenvalues, self._se(self.eigenvalue_draws[name])
+            # A small sample seldom shows its tails, so they are taken to be at least normal.
+            se = np.maximum(se, estimate * np.sqrt(2 / self._df(name)))
             df = np.maximum(2 * (estimate / np.maximum(se, 1e-8 * estimate)) ** 2, _FEWEST_DF)
             lower, upper = (
                 estimate * df / special.chdtri(df, [[0.5 - level / 2], [0.5 + level / 2]])
@@ -111,6 +113,10 @@ class ComponentBootstrap:
         return plot_eigenfunctions(
             table.assign(term=prefix + table["component"]), self._time, level
         )
+
+    def _df(self, name: str) -> int:
+        n_scored = len(self._levels[name].scores.dropna())
+        return max(n_scored - (self._n_units if name == "within" else 1), 1)
 
     def _se(self, draws: np.ndarray) -> np.ndarray:
         # Resampling n units understates a variance by (n - 1) / n.

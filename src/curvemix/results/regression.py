@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 
 from curvemix.compare import Comparison, require_r
 from curvemix.data import Curves
-from curvemix.errors import OptionError, check_choice, check_count, check_share, unknown_name
+from curvemix.errors import check_count, check_share
 from curvemix.models.regression.prediction import predict
 from curvemix.numerics.binned import binned_moments, binned_products, time_bins
 from curvemix.numerics.blocks import Block
@@ -131,14 +130,7 @@ class RegressionResult(CoefficientResult):
 
     def plot(self, kind: str = "coefficients", **options: Any) -> Figure:
         """Draw the coefficients, or another view of the fit: see the `plot_` methods."""
-        check_choice("plot", kind, self._plots)
-        draw = getattr(self, f"plot_{kind}")
-        valid = signature(draw).parameters
-        for name in options:
-            if name not in valid:
-                problem = unknown_name(f"option of the {kind} plot", name, valid)
-                raise OptionError(problem if valid else f"The {kind} plot has no options.")
-        return draw(**options)
+        return self._draw(kind, options)
 
     def plot_fitted(self, curves: Any = None) -> Figure:
         """Some curves (by default nine, evenly spread), each with its fitted curve."""

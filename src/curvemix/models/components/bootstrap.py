@@ -58,9 +58,8 @@ class _Refitter:
 def bootstrap(components: Components, n_draws: int, seed: int, n_jobs: int | None) -> Draws[Draw]:
     """Each draw estimates the mean, smoothing and noise anew, with the fit's method and ranks."""
     model, grid = components.model, components.grid
-    inputs = replace(
-        model.inputs, n_components=tuple(max(k, 1) for k in components.ranks), pve=None
-    )
+    ranks = tuple(max(k, 1) for k in components.ranks)
+    inputs = replace(model.inputs, n_components=ranks, pve=None, progress=False)
     if model.method == "likelihood" and isinstance(inputs.basis, PSpline | Cyclic | Fourier):
         # A repeated participant's noise looks like fine detail, for which the basis would grow.
         size = spanned(model.basis, components.loadings).parent.size

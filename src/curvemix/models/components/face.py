@@ -150,7 +150,7 @@ class _Fitter:
         work: np.ndarray = np.empty(0)
         coefficients, self.by_curve = np.empty((len(x), self.modes.size)), np.empty(len(x))
         bridged, added = np.zeros((len(missing), self.modes.size)), 0.0
-        with Progress("Reading curves", len(x)) as tick:
+        with Progress("Reading curves", len(x), inputs.progress) as tick:
             for rows, grid, (values,) in inputs.blocks():
                 if len(grid) > n_times:
                     values = values[:, np.searchsorted(grid, self.times)]
@@ -187,7 +187,7 @@ class _Fitter:
         estimate = self._estimate(self.completed)
         if self.gaps is None:
             return estimate, 0, True
-        with Progress("Allowing for gaps") as tick:
+        with Progress("Allowing for gaps", shown=self.inputs.progress) as tick:
             for iteration in range(1, _MAX_ITERATIONS + 1):
                 # The start has small false components, so the large ones go first.
                 most = min(4 * iteration, _MOST_PREDICTORS)

@@ -11,6 +11,7 @@ from curvemix.models.components.record import ComponentModel, Inputs, Mean
 from curvemix.models.components.shapes import choose_rank, quadrature
 from curvemix.models.standardise import Columns, standardise
 from curvemix.numerics.bases import Basis
+from curvemix.numerics.reduced_rank.correction import corrected
 from curvemix.numerics.reduced_rank.level import Level
 from curvemix.numerics.reduced_rank.optimise import Solution, criterion
 from curvemix.numerics.reduced_rank.posterior import Elimination, Posterior, Problem
@@ -32,6 +33,8 @@ _SEEN = 1e-5
 # An eigenvalue below this share of the noise variance is zero.
 _ZERO = 1e-8
 _MISFIT = 2.0
+# Noise below this share of the curves' variance may be declared to be zero.
+_NOISELESS = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,9 @@ class LikelihoodFit:
     steps: int
     gap: float
     """The fall in the criterion that one more step promised."""
+    covariances: tuple[np.ndarray, ...]
+    """At the optimum, in the user's units, before their degrees of freedom are corrected."""
+    noise_variance: float
 
 
 def fit_likelihood(inputs: Inputs) -> ComponentModel:
@@ -62,11 +68,12 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
     A rank in `n_components` is the least that is fitted, and the number reported. Leaving out a
     component that is plainly there would count it as noise, and bend the others.
     """
-    design = inputs.design
-    columns = standardise(design)
+    if inputs.noise_variance == 0:
+        _check_noiseless(inputs)
+    columns = standardise(inputs.design)
     times, shift, scale = _units(inputs, columns)
     least = (None, *inputs.n_components)[-2:]
-    with Progress("Maximising the likelihood") as step:
+    with Progress("Maximising the likelihood", shown=inputs.progress) as step:
         sizes = _sizes(inputs, len(times))
         for size in sizes:
             modes, problem, pooled = _set_up(inputs, columns, times, size, shift, scale)
@@ -105,19 +112,35 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         found.tried,
         step.done,
         solution.gap,
+        tuple(noise * (level.loadings * _is_nonzero(level)) @ level.loadings.T for level in levels),
+        noise if inputs.noise_variance is None else inputs.noise_variance,
     )
+    loadings, growth = corrected(solution)
+    roots = [_nonzero_root(matrix) for matrix in loadings[-inputs.n_levels :]]
     return ComponentModel(
         inputs,
         "likelihood",
         times,
         Mean(modes, columns.transform @ coefficients),
         modes,
-        tuple(noise * (level.loadings * _is_nonzero(level)) @ level.loadings.T for level in levels),
-        tuple(_reported(inputs, index, level, modes, times) for index, level in enumerate(levels)),
-        noise if inputs.noise_variance is None else inputs.noise_variance,
+        tuple(noise * root @ root.T for root in roots),
+        tuple(_reported(inputs, index, root, modes, times) for index, root in enumerate(roots)),
+        growth * details.noise_variance,
         _facts(inputs, solution, step.done),
         details,
     )
+
+
+def _check_noiseless(inputs: Inputs) -> None:
+    """Without a noise term, the components would bend to pass through noisy points."""
+    free = fit_likelihood(replace(inputs, noise_variance=None))
+    variance = sum(np.trace(covariance) for covariance in free.covariances)
+    if free.noise_variance > _NOISELESS * variance:
+        raise OptionError(
+            f"noise_variance=0 says that {inputs.design.responses[0]!r} has no noise, but its "
+            f"curves scatter about their best fits with variance {free.noise_variance:.3g}. Leave "
+            "noise_variance out to have it estimated."
+        )
 
 
 def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
@@ -233,13 +256,18 @@ def _is_nonzero(level: Level) -> np.ndarray:
     return level.sds**2 > _ZERO
 
 
-def _reported(inputs: Inputs, index: int, level: Level, modes: Basis, times: np.ndarray) -> int:
+def _nonzero_root(loadings: np.ndarray) -> np.ndarray:
+    vectors, sds, _ = np.linalg.svd(loadings, full_matrices=False)
+    return np.asarray((vectors * sds)[:, sds**2 > _ZERO])
+
+
+def _reported(inputs: Inputs, index: int, root: np.ndarray, modes: Basis, times: np.ndarray) -> int:
     """Every fitted component has earned its place, so all are reported unless fewer were asked."""
-    fitted = int(_is_nonzero(level).sum())
+    fitted = root.shape[1]
     if inputs.pve is None or not fitted:
         return min(fitted, inputs.n_components[index] or fitted)
     grid, weights = quadrature(inputs.design.data, times)
-    functions = modes.evaluate(grid) @ level.loadings[:, :fitted]
+    functions = modes.evaluate(grid) @ root
     return choose_rank(inputs, index, np.linalg.eigvalsh(functions.T * weights @ functions)[::-1])
 
 

@@ -35,6 +35,8 @@ class Inputs:
     basis: BasisChoice = field(default_factory=PSpline)
     weights: str = "observation"
     """Or "participant", to give each the same say; only the moment estimator takes that."""
+    progress: bool = True
+    """False for a refit, whose caller has its own bar."""
 
     @property
     def n_levels(self) -> int:

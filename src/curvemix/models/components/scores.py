@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from curvemix.data import Curves
+from curvemix.models.components.fit_error import FitError
 from curvemix.models.components.record import ComponentModel
 from curvemix.models.components.shapes import quadrature
 from curvemix.numerics.components.eigen import Eigen, covariance_root, decompose, spanned
@@ -110,26 +112,40 @@ class Components:
         first, k = np.unique(sample.participants, return_index=True)[1], self.ranks[0]
         return Scores([values[first, :k], values[:, k:]], [se[first, :k], se[:, k:]], failed)
 
-    def reconstruct(self, sample: Sample, times: np.ndarray, level: float) -> np.ndarray:
+    @cached_property
+    def fit_error(self) -> FitError:
+        return FitError(self.model, self.loadings, self.n_shared, self.noise)
+
+    def reconstruct(
+        self, sample: Sample, times: np.ndarray, level: float, conditional: bool = False
+    ) -> np.ndarray:
         """(3, curve, time) estimate, standard error and half-width of the simultaneous band.
 
         `times` is shared, or (curve, time). The estimate has the reported components. Its errors
-        are against the whole curve, so they include the components left out.
+        are against the whole curve, so they include the components left out, and unless they are
+        `conditional`, the error of the fit.
         """
         mean, size = self.model.mean, self.functions.size
         kept = np.isin(np.arange(size), np.concatenate(self.reported))
         out = np.empty((3, len(sample.rows), times.shape[-1]))
         shared = self._at(times) if times.ndim == 1 else None
-        for batch, posterior in self._posteriors(
-            sample, times.shape[-1] * size, shared is not None
-        ):
+        width = size if conditional or shared is not None else self.fit_error.modes.size
+        cells = times.shape[-1] * max(width, 1)
+        for batch, posterior in self._posteriors(sample, cells, shared is not None):
             rows = batch.rows
             t = times if times.ndim == 1 else times[rows.ravel()]
             functions = self._at(times[rows]) if shared is None else shared
             centre = mean.basis.combine(t, sample.x[rows.ravel()] @ mean.coefficients)
             parts = np.stack([posterior.mean * kept, posterior.mean * ~kept], axis=-1)
             estimate, omitted = np.moveaxis(functions @ parts, -1, 0)
-            sd, critical = standard_errors_and_critical(functions @ posterior.root, level)
+            if conditional:
+                sd, critical = standard_errors_and_critical(functions @ posterior.root, level)
+            else:
+                error, own = self.fit_error, times if times.ndim == 1 else times[rows]
+                squares = posterior.mean**2 + (posterior.root**2).sum(axis=-1)
+                more = error.moments(own, sample.x[rows], squares)
+                root = np.sqrt(error.inflation) * posterior.root
+                sd, critical = standard_errors_and_critical(functions @ root, level, more)
             out[0, rows] = centre.reshape(estimate.shape) + estimate
             out[1, rows] = np.hypot(sd, omitted)
             out[2, rows] = critical * np.hypot(sd, omitted)

@@ -7,15 +7,16 @@ from scipy import special
 
 
 def standard_errors_and_critical(
-    loadings: np.ndarray, level: float
+    loadings: np.ndarray, level: float, more: tuple[np.ndarray | float, np.ndarray | float] = (0, 0)
 ) -> tuple[np.ndarray, np.ndarray]:
     """For errors that are (..., time, R) `loadings` times standard normals.
 
+    `more` is an independent error's variance at each time, and its covariance with the next.
     The chance of leaving the band is at most that of starting outside it, plus the expected number
     of crossings (Rice's formula), which depends only on the length of the standardised path.
     """
-    se = np.sqrt(np.einsum("...r,...r->...", loadings, loadings))
-    inner = np.einsum("...r,...r->...", loadings[..., 1:, :], loadings[..., :-1, :])
+    se = np.sqrt(np.einsum("...r,...r->...", loadings, loadings) + more[0])
+    inner = np.einsum("...r,...r->...", loadings[..., 1:, :], loadings[..., :-1, :]) + more[1]
     scale = se[..., 1:] * se[..., :-1]
     cosine = np.divide(np.abs(inner), scale, out=np.ones_like(scale), where=scale > 0)
     length = np.arccos(np.minimum(cosine, 1)).sum(axis=-1, keepdims=True)

@@ -85,10 +85,11 @@ def minimise(
             if gap < rounding:
                 continue
         levels, posterior, radius = _descend(local, model, levels, posterior, radius, rounding)
-    raise _stalled(f"in {most_steps} steps")
+    raise stalled(f"in {most_steps} steps")
 
 
-def _stalled(how: str) -> ConvergenceError:
+def stalled(how: str) -> ConvergenceError:
+    """The error for a search that ended short of the maximum."""
     return ConvergenceError(
         f"The likelihood did not reach its maximum {how}. The curves may say too little about so "
         "many components: give a smaller n_components or basis, or give the noise variance."
@@ -119,7 +120,7 @@ def _descend(
             radius = length / 3
         if share > 0.01:
             return trial, reached, radius
-    raise _stalled("because no step improved it")
+    raise stalled("because no step improved it")
 
 
 class _Quadratic:

@@ -9,7 +9,7 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError
 from curvemix.numerics.reduced_rank.level import Level
-from curvemix.numerics.reduced_rank.optimise import Solution, evaluate, minimise
+from curvemix.numerics.reduced_rank.optimise import Solution, evaluate, minimise, stalled
 from curvemix.numerics.reduced_rank.posterior import Elimination, Posterior, Problem
 from curvemix.numerics.reduced_rank.smoothing import smooth_mean
 
@@ -40,8 +40,11 @@ def search(
     """
 
     def fit(levels: Sequence[Level], mean_smoothing: np.ndarray, patience: int) -> Solution:
-        start = evaluate(problem, levels, mean_smoothing)
-        found = minimise(levels, start, _ROUGH, count_step, patience)
+        try:
+            start = evaluate(problem, levels, mean_smoothing)
+            found = minimise(levels, start, _ROUGH, count_step, patience)
+        except np.linalg.LinAlgError:
+            raise stalled("because its equations became singular") from None
         alive = _without_vanished(found, least)
         return found if alive is None else fit(alive, found.posterior.smoothing, patience)
 
