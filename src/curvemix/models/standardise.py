@@ -37,14 +37,14 @@ def intercept_columns(design: Design) -> list[int]:
     return []
 
 
-def standardise(design: Design, products: np.ndarray | None = None) -> Columns:
+def standardise(design: Design, root: np.ndarray | None = None, fragile: bool = False) -> Columns:
     """Centre each column, free interactions of their covariates' origins, and scale to unit size.
 
     A penalty per column would otherwise depend on all three. A column is changed only by what the
     model can absorb: a time-varying one, only by other time-varying ones. With functional
-    predictors, `products` is the columns' mean cross-product over all points.
+    predictors, `root` is from `column_root`, and `fragile` as in `Regressors`.
     """
-    raw = design.x if products is None else _root(design, products)
+    raw = design.x if root is None else root
     p, constant, anchor = raw.shape[1], design.constant, intercept_columns(design)
     transform = np.eye(p)
     if anchor:
@@ -64,22 +64,40 @@ def standardise(design: Design, products: np.ndarray | None = None) -> Columns:
     unity = np.zeros(p)
     unity[anchor] = scale[anchor]
     transform /= scale
-    if products is None:
+    if root is None:
         return Columns(Regressors.plain(x / scale), transform, unity)
-    return Columns(Regressors(design.x, design.channel_of(), transform), transform, unity)
+    _check_aliasing(design, x / scale, 3e-7)
+    return Columns(Regressors(design.x, design.channel_of(), transform, fragile), transform, unity)
 
 
-def _root(design: Design, products: np.ndarray) -> np.ndarray:
-    """A square matrix with these mean cross-products, unless some columns are aliased."""
+def whitening(products: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A transform to nearly orthonormal columns, and whether `products` lost too many digits."""
     size = np.sqrt(np.diag(products))
-    values, vectors = np.linalg.eigh(products / np.maximum(np.outer(size, size), 1e-300))
-    if values[0] < 1e-13:
-        involved = np.abs(vectors[:, values < 1e-13]).max(axis=1) > 1e-5
-        names = [repr(term) for term, own in design.terms.items() if involved[list(own)].any()]
-        cause = "are aliased" if len(names) > 1 else "is zero"
-        raise FormulaError(
-            f"{first_few(names, 10)} {cause} over the whole domain. Remove a functional predictor "
-            "that is constant or follows from the other terms, or centre one far from zero.",
-            code="aliased_terms",
-        )
-    return np.sqrt(values * len(values))[:, None] * vectors.T * size
+    values, vectors = np.linalg.eigh(products / np.outer(size, size))
+    return vectors / np.sqrt(np.maximum(values, 1e-15)) / size[:, None], bool(values[0] < 1e-5)
+
+
+def column_root(design: Design, products: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    """A square matrix with the raw columns' mean cross-products, from those after `transform`."""
+    values, vectors = np.linalg.eigh(products)
+    root = np.sqrt(np.maximum(values, 0) * len(values))[:, None] * vectors.T
+    root = root @ np.linalg.inv(transform)
+    _check_aliasing(design, root, 1e-11)
+    return root
+
+
+def _check_aliasing(design: Design, root: np.ndarray, tolerance: float) -> None:
+    _, values, vectors = np.linalg.svd(root / np.maximum(np.linalg.norm(root, axis=0), 1e-300))
+    if values[-1] < tolerance:
+        raise aliasing_error(design, np.abs(vectors[values < tolerance]).max(axis=0) > 1e-5)
+
+
+def aliasing_error(design: Design, involved: np.ndarray) -> FormulaError:
+    """Name the terms of a (p,) mask of columns that cannot be told apart."""
+    names = [repr(term) for term, own in design.terms.items() if involved[list(own)].any()]
+    cause = "are aliased" if len(names) > 1 else "is zero"
+    return FormulaError(
+        f"{first_few(names, 10)} {cause} over the whole domain. Remove a functional predictor that "
+        "is constant, is the same in every curve, or follows from the other terms.",
+        code="aliased_terms",
+    )

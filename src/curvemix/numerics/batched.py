@@ -91,4 +91,7 @@ def matrix_roots(matrices: np.ndarray) -> np.ndarray:
 def cholesky_roots(matrices: np.ndarray) -> np.ndarray:
     """As `matrix_roots`, faster, and exact to about twelve digits."""
     jitter = 1e-12 * np.einsum("...ii->...", matrices)[..., None] + 1e-100
-    return np.linalg.cholesky(add_diagonal(matrices, jitter)).mT
+    try:
+        return np.linalg.cholesky(add_diagonal(matrices, jitter)).mT
+    except np.linalg.LinAlgError:
+        return matrix_roots(matrices)

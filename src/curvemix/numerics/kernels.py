@@ -11,6 +11,7 @@ from curvemix.numerics.batched import add_diagonal
 
 # Each kernel's bandwidth over its standard deviation.
 KERNELS = {"gaussian": 1.0, "epanechnikov": 5**0.5, "tricube": (243 / 35) ** 0.5}
+_MOST_INFLATION = 1000
 
 
 def kernel_weights(kernel: str, u: np.ndarray) -> np.ndarray:
@@ -37,8 +38,10 @@ class Windows(Basis):
         return np.zeros((self.size, self.size))
 
     def local(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        u = (t[..., None] - self.nodes) / self.bandwidth
-        powers = [kernel_weights(self.kernel, u)]
+        gap, span = t[..., None] - self.nodes, self.nodes[-1] - self.nodes[0]
+        # Beyond these widths the weights no longer change, and powers would overflow or vanish.
+        width = max(self.bandwidth, 1e-15 * span)
+        powers, u = [kernel_weights(self.kernel, gap / width)], gap / min(width, span)
         for _ in range(self.n_powers - 1):
             powers.append(powers[-1] * u)
         value = np.concatenate(powers, axis=-1)
@@ -103,6 +106,13 @@ def seen_inverse(matrices: np.ndarray, floor: float) -> tuple[np.ndarray, np.nda
     seen = (values > floor)[..., None, :]
     inverse = vectors / np.where(seen, values[..., None, :], np.inf) @ vectors.mT
     return inverse, (vectors * ~seen) @ vectors.mT
+
+
+def steady_inverse(matrices: np.ndarray, typical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`seen_inverse`, without directions whose variance dwarfs the (p,) `typical` variances."""
+    sd = np.sqrt(typical)
+    inverse, unseen = seen_inverse(matrices * np.outer(sd, sd), 1 / _MOST_INFLATION)
+    return inverse * np.outer(sd, sd), unseen * np.outer(sd, 1 / sd)
 
 
 def local_gain(moments: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:

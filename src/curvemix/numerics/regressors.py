@@ -69,6 +69,8 @@ class Regressors:
     """(curve, p)"""
     channel: np.ndarray
     transform: np.ndarray
+    fragile: bool = False
+    """Raw columns are so nearly dependent that they must be transformed before any product."""
 
     @classmethod
     def plain(cls, x: np.ndarray) -> Regressors:
@@ -112,8 +114,14 @@ class Regressors:
                 raw[:, own] *= values[:, None]
         return raw @ self.transform
 
+    def dense(self, block: Points) -> np.ndarray:
+        """(curve, time, p) columns of a block; zero where it is unobserved."""
+        seen = (~np.isnan(block.y)).astype(float)
+        channels = np.stack([times(seen, block.channels[c]) for c in self.members], axis=2)
+        return channels @ np.stack([piece[block.rows] for piece in self.pieces.values()], axis=1)
+
     def take(self, rows: np.ndarray | slice) -> Regressors:
-        return Regressors(self.scalars[rows], self.channel, self.transform)
+        return Regressors(self.scalars[rows], self.channel, self.transform, self.fragile)
 
     def fitter(self, basis: Basis, coefficients: np.ndarray) -> Callable[[Points], np.ndarray]:
         """A function that sums a block's columns times their (p, K) coefficient curves."""
@@ -178,11 +186,17 @@ class Regressors:
 
         Without `windows` there is one, of weight 1.
         """
+        if self.fragile:
+            return self._dense_information(points, windows)
         count = max(self.members) + 1
         sums = np.zeros((len(self.scalars), 1 if windows is None else windows.size, count, count))
         projector = windows and Projector(windows)
         for rows, t, y, channels in points:
-            unit = (~np.isnan(y)).astype(float) if channels[0] is None else channels[0]
+            unit = channels[0]
+            if unit is None and projector is None and not np.isnan(y.min()):
+                unit = np.ones(y.shape[1])[None]
+            elif unit is None:
+                unit = (~np.isnan(y)).astype(float)
             for c, d in self.pairs():
                 first, second = (unit if f is None else f for f in (channels[c], channels[d]))
                 each = (
@@ -192,6 +206,18 @@ class Regressors:
         raw = sums[..., self.channel[:, None], self.channel]
         raw *= (self.scalars[:, :, None] * self.scalars[:, None])[:, None]
         return self.transform.T @ raw @ self.transform if self.varying else raw
+
+    def _dense_information(self, points: Iterable[Points], windows: Basis | None) -> np.ndarray:
+        n, p = self.scalars.shape
+        sums = np.empty((n, 1 if windows is None else windows.size, p, p))
+        projector = windows and Projector(windows)
+        for block in points:
+            x = self.dense(block)
+            for a, b in combinations_with_replacement(range(p), 2):
+                product = x[..., a] * x[..., b]
+                each = projector(block.times, product) if projector else product.sum(1)[:, None]
+                sums[block.rows, :, a, b] = sums[block.rows, :, b, a] = each
+        return sums
 
 
 def combine_channels(block: Points, basis: Basis, curves: dict[int, np.ndarray]) -> np.ndarray:

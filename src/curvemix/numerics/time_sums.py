@@ -12,7 +12,7 @@ from scipy import sparse
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.batched import matrix_roots
 from curvemix.numerics.blocks import Block
-from curvemix.numerics.regressors import Points, Regressors, plain_points
+from curvemix.numerics.regressors import Points, Regressors, plain_points, zero_filled
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def sum_points(points: Iterable[Points], x: Regressors, shift: float = 0.0) -> T
     """Sum over curves, for the response minus `shift`."""
     blocks = iter(points)
     first = next(blocks)
-    add = _sum_on_grid if first.times.ndim == 1 else _sum_scattered
+    add = _sum_scattered if first.times.ndim == 2 else _sum_dense if x.fragile else _sum_on_grid
     times, counts, xx, xy, yy = add(chain([first], blocks), x, shift)
     used = counts > 0
     uniform = len(first.channels) == 1 and first.channels[0] is None
@@ -98,6 +98,15 @@ def _sum_on_grid(points: Iterable[Points], x: Regressors, shift: float) -> tuple
     if x.varying:
         xx, xy = x.transform.T @ xx @ x.transform, xy @ x.transform
     return times, np.broadcast_to(counts, times.shape), xx, xy, yy
+
+
+def _sum_dense(points: Iterable[Points], x: Regressors, shift: float) -> tuple[np.ndarray, ...]:
+    products = counts = np.zeros(())
+    for block in points:
+        y = zero_filled(block.y - shift)
+        both = np.dstack([x.dense(block), y]).swapaxes(0, 1)
+        products, counts = products + both.mT @ both, counts + (~np.isnan(block.y)).sum(axis=0)
+    return block.times, counts, products[:, :-1, :-1], products[:, :-1, -1], products[:, -1, -1]
 
 
 def _sum_scattered(points: Iterable[Points], x: Regressors, shift: float) -> tuple[np.ndarray, ...]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from curvemix.design import Design
-from curvemix.errors import FitWarning, ModelError, OptionError, warn
+from curvemix.errors import ConvergenceError, FitWarning, ModelError, OptionError, first_few, warn
 from curvemix.models.bases import MAX_SIZE, BasisChoice, PrincipalComponents
 from curvemix.models.family import Family
 from curvemix.models.regression.kernel import KernelOptions, fit_kernel
@@ -51,7 +51,16 @@ def fit_regression(
         return fit_kernel(problem, kernel, units)
     if random is None:
         return fit_least_squares(problem, errors, units)
-    return fit_mixed(problem, random, errors, units)
+    try:
+        return fit_mixed(problem, random, errors, units)
+    except ConvergenceError as error:
+        if not problem.columns.regressors.fragile:
+            raise
+        raise ConvergenceError(
+            "The covariance did not converge, probably because a functional predictor "
+            f"({first_few(design.channels)}) is far from zero for its spread. Write center(x) "
+            "for each such x."
+        ) from error
 
 
 def _principal_basis(problem: Problem, choice: PrincipalComponents) -> Subspace:

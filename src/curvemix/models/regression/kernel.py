@@ -14,7 +14,14 @@ from curvemix.models.regression.problem import Problem, read_sums
 from curvemix.models.regression.record import KernelFit, RegressionModel, Units
 from curvemix.models.regression.units import least_squares_leverage, total_by_unit
 from curvemix.numerics.batched import matrix_roots
-from curvemix.numerics.kernels import KERNELS, Interpolation, Windows, local_gain, seen_inverse
+from curvemix.numerics.kernels import (
+    KERNELS,
+    Interpolation,
+    Windows,
+    local_gain,
+    seen_inverse,
+    steady_inverse,
+)
 from curvemix.numerics.regressors import Outer, Points, times, zero_filled
 from curvemix.numerics.spectrum import Spectrum
 from curvemix.numerics.uncertainty import Smoother, Uncertainty
@@ -145,9 +152,20 @@ class _TwoStep(_Method):
                 f"method='two_step' fits {p} coefficients at each time, but half of the times have "
                 f"at most {np.median(sums.counts):g} curves. Use method='kernel' or 'spline'."
             )
-        self.inverse, self.unseen = seen_inverse(sums.xx, self.floor)
+        inverse, unseen = seen_inverse(sums.xx, self.floor)
+        variances = np.einsum("jaa->ja", inverse)[~unseen.any(axis=(1, 2))]
+        typical = np.quantile(variances, 0.25, axis=0) if len(variances) else np.ones(p)
+        self.inverse, self.unseen = steady_inverse(sums.xx, typical)
         self.pointwise = np.einsum("jab,jb->aj", self.inverse, self.xy)
         self._changes: np.ndarray | None = None
+        if (weak := self.unseen.any(axis=(1, 2))).any():
+            # The second step is unweighted, and would spread a wild value along the curve.
+            self.filled = sums.times[weak]
+            steps = (sums.times - self.filled[:, None]) / np.median(np.diff(sums.times))
+            near = np.exp(-0.5 * (steps / 1.5) ** 2)
+            pooled = steady_inverse(np.tensordot(near, sums.xx, 1), typical)[0]
+            borrowed = self.unseen[weak] @ pooled @ (near @ self.xy)[..., None]
+            self.pointwise[:, weak] += borrowed[..., 0].T
 
     def _smoother(self, nodes: np.ndarray, bandwidth: float) -> np.ndarray:
         """(time, node) weights of the second step."""
@@ -209,11 +227,16 @@ def fit_kernel(problem: Problem, options: KernelOptions, units: Units) -> Regres
     if bandwidth is None:
         validation = _cross_validate(method, nodes, finest, width * span)
         bandwidth = float(validation[0, validation[1].argmin()])
+    elif not shared:
+        _check_windows(t, method.sums.counts, nodes, bandwidth * 3 / width, p, finest)
     narrow = min(bandwidth, max(finest, width * span / (2.5 * problem.detail.max())))
 
     modes = Interpolation.between(nodes)
-    edf = np.full(p, 1 + span * width / (bandwidth * np.sqrt(2 * np.pi)))
-    leverage = least_squares_leverage(problem, units, edf * bandwidth / narrow)
+    edf, light_edf = (
+        np.full(p, min(1 + span * width / (each * np.sqrt(2 * np.pi)), float(len(nodes))))
+        for each in (bandwidth, narrow)
+    )
+    leverage = least_squares_leverage(problem, units, light_edf)
     enlarge = leverage.enlargement()
     fits = [method.fit(nodes, each) for each in (bandwidth, narrow)]
     problem = replace(problem, spectrum=Spectrum(modes, np.ones(len(nodes)), np.zeros(len(nodes))))
@@ -237,6 +260,19 @@ def fit_kernel(problem: Problem, options: KernelOptions, units: Units) -> Regres
         Uncertainty(leverage=leverage),
         kernel=record,
     )
+
+
+def _check_windows(
+    t: np.ndarray, counts: np.ndarray, nodes: np.ndarray, reach: float, p: int, finest: float
+) -> None:
+    """Away from a grid, a narrow window can hold too few points."""
+    total = np.append(0, np.cumsum(counts))
+    inside = total[np.searchsorted(t, nodes + reach)] - total[np.searchsorted(t, nodes - reach)]
+    if np.median(inside) <= p:
+        raise OptionError(
+            f"The bandwidth is too small: most windows hold no more points than the {p} "
+            f"coefficients. It is in the units of time. Give at least {finest:.2g}, or none."
+        )
 
 
 def _cross_validate(method: _Method, nodes: np.ndarray, finest: float, widest: float) -> np.ndarray:

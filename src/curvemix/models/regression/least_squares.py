@@ -44,7 +44,7 @@ def fit_least_squares(problem: Problem, errors: str, units: Units) -> Regression
         Smoother(
             problem.unshifted(fit.coefficients),
             fit.inverse,
-            noise**0.5 * fit.bias(smooth.smoothing),
+            noise**0.5 * fit.bias(problem.bias_prior(smooth.smoothing, fit.smoothing)),
         )
         for fit in fits
     ]

@@ -62,7 +62,7 @@ def fit_mixed(
         Smoother(
             problem.unshifted(each.coefficients),
             each.inverse @ equations.normal,
-            fit.scale**0.5 * each.bias(smooth.smoothing),
+            fit.scale**0.5 * each.bias(problem.bias_prior(smooth.smoothing, each.smoothing)),
         )
         for each in fits
     ]

@@ -13,10 +13,17 @@ from curvemix.errors import FormulaError, ModelError, OptionError, first_few, un
 from curvemix.models.bases import MAX_SIZE, BasisChoice, PrincipalComponents
 from curvemix.models.family import Family, Linearised
 from curvemix.models.regression.separation import separation_note
-from curvemix.models.standardise import Columns, intercept_columns, standardise
+from curvemix.models.standardise import (
+    Columns,
+    aliasing_error,
+    column_root,
+    intercept_columns,
+    standardise,
+    whitening,
+)
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.blocks import Block
-from curvemix.numerics.coverage import blind_spots, common_values
+from curvemix.numerics.coverage import blind_spots, common_values, never_seen
 from curvemix.numerics.mode_blocks import from_blocks, leading_modes, null_projector, regroup
 from curvemix.numerics.penalised import LeastSquares
 from curvemix.numerics.regressors import Points, Regressors, combine_channels
@@ -113,6 +120,13 @@ class Problem:
         )
         return note if self.extrapolated else ""
 
+    def bias_prior(self, smoothing: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """The smoothing whose prior gives the bias of a fit made with its `own`.
+
+        REML learns nothing of a curve's roughness where predictors are collinear.
+        """
+        return own if self.extrapolated and self.design.channels else smoothing
+
     def log_scaling(self) -> float:
         """log|T|, where T takes the estimated coefficients to the user's columns and basis."""
         transform, varying = self.columns.transform, ~self.design.constant
@@ -143,10 +157,7 @@ def read_sums(design: Design, family: Family) -> tuple[Columns, float, TimeSums]
     # Any value near the data will do: it keeps a large offset out of the sums of squares.
     shift = float(np.nanmean(first.y[0])) if family.gaussian and intercept_columns(design) else 0.0
     if design.channel_of().any():
-        raw = Regressors(design.x, design.channel_of(), np.eye(len(design.columns)))
-        sums = sum_points(chain([first], points), raw, shift)
-        columns = standardise(design, sums.xx.sum(axis=0) / sums.counts.sum())
-        sums = sums.transformed(columns.transform)
+        columns, sums = _read_channels(design, family, chain([first], points), shift)
     else:
         columns = standardise(design)
         sums = sum_points(chain([first], points), columns.regressors, shift)
@@ -163,6 +174,29 @@ def read_sums(design: Design, family: Family) -> tuple[Columns, float, TimeSums]
     return columns, shift, sums
 
 
+def _read_channels(
+    design: Design, family: Family, points: Iterator[Points], shift: float
+) -> tuple[Columns, TimeSums]:
+    """One pass serves, unless a functional predictor's origin dwarfs its spread."""
+    x = Regressors(design.x, design.channel_of(), np.eye(len(design.columns)))
+    sums = sum_points(points, x, shift)
+    products = sums.xx.sum(axis=0) / sums.counts.sum()
+    if not np.diag(products).all():
+        raise aliasing_error(design, np.diag(products) == 0)
+    white, fragile = whitening(products)
+    if fragile:
+        x = Regressors(x.scalars, x.channel, white, fragile)
+        sums = sum_points(starmap(family.observed, design.points()), x, shift)
+        products = sums.xx.sum(axis=0) / sums.counts.sum()
+    else:
+        products = white.T @ products @ white
+    columns = standardise(design, column_root(design, products, white), fragile)
+    sums = sums.transformed(np.linalg.solve(x.transform, columns.transform))
+    if (lost := never_seen(sums, columns.transform, ~design.constant)).any():
+        raise aliasing_error(design, lost)
+    return columns, sums
+
+
 def set_up(
     design: Design,
     choice: BasisChoice | Basis,
@@ -176,7 +210,7 @@ def set_up(
     """
     fixed = _fixed_smoothing(design, smoothing)
     columns, shift, sums = read_sums(design, family)
-    basis, (needed, detail) = choice, needed_size(sums, len(design.rows))
+    basis, (needed, detail) = choice, needed_size(sums, len(design.rows), not family.gaussian)
     if isinstance(basis, BasisChoice):
         basis = basis.on(
             sums.times,
