@@ -26,6 +26,9 @@ _N_TIMES = 15
 _ROUNDED_TIMES = 40
 _PATIENT_SECONDS, _MOST_HOURS = 60, 6
 _TOLERANCE = 1.0, "a likelihood's peak and a posterior's mean differ by a fraction of its SD."
+_NOISE_REASON = (
+    "one SD, plus coefficients / sqrt(2 points), by which maximum likelihood can fall short."
+)
 _NOTES = (
     "Distances are the largest over times and entries, in posterior SDs.",
     "R is given the basis, the ranks and the posterior's average smoothing, and searches for the "
@@ -68,8 +71,17 @@ def ask_r(model: FactorModel) -> Answer:
 
 def pairs(model: FactorModel, answer: Answer) -> list[Pair]:
     """Posterior means beside R's values, in units of the posterior SD."""
+    points = model.problem.sums.counts[0].sum(axis=1).min()
+    allowance = float(model.draws.coefficients[0, 0, 0].size / np.sqrt(2 * points))
+    tolerances = {"noise SD": (1 + allowance, _NOISE_REASON)}
     return [
-        Pair(name, draws.mean(axis=(0, 1)), answer[name], draws.std(axis=(0, 1)), *_TOLERANCE)
+        Pair(
+            name,
+            draws.mean(axis=(0, 1)),
+            answer[name],
+            draws.std(axis=(0, 1)),
+            *tolerances.get(name, _TOLERANCE),
+        )
         for name, draws in _own(model).items()
     ]
 
@@ -110,7 +122,7 @@ def _arguments(model: FactorModel) -> dict[str, Any]:
     for level, groups in zip(level_slices(p, model.ranks), units, strict=True):
         # What the prior asks of each eigenvector, once that has unit length.
         values, turns = np.linalg.eigh(coefficients[:, level] @ coefficients[:, level].mT)
-        sizes = (values * np.vecdot(turns, shapes[:, level, level] @ turns, axis=1))[:, ::-1]
+        sizes = (values * (turns * (shapes[:, level, level] @ turns)).sum(axis=1))[:, ::-1]
         penalty = precisions[:, level.start].T @ sizes / len(sizes)
         levels.append({"groups": groups + 1, "rank": float(sizes.shape[1]), "penalty": penalty})
     return {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from inspect import signature
 from itertools import combinations
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -20,7 +19,6 @@ from curvemix.errors import (
     check_choice,
     check_count,
     check_share,
-    unknown_name,
 )
 from curvemix.models.factor.diagnostics import complaint, diagnose
 from curvemix.models.factor.ranks import FOLDS
@@ -51,6 +49,9 @@ class FactorResult(FactorTables, Result):
         self.group = [group] if isinstance(group, str) else list(group or ())
         self.diagnostics = diagnose(model)
         """R-hat and bulk ESS of the mean, covariance and noise, at five times."""
+        path = ("path",) if len(self.channels) > 1 else ()
+        terms = ("coefficients",) if self.terms != ("Intercept",) else ()
+        self._plots = (*path, *terms, "mean", "modes", "covariance", "traces")
         self.seconds = perf_counter() - started
 
     @property
@@ -84,7 +85,8 @@ class FactorResult(FactorTables, Result):
             "noise_sd": (self.noise_sd_draws, ["channel"]),
         }
         names = self.channels
-        coords = {"channel": list(names), "time": self.grid, "term": list(self.terms)}
+        coords: dict[str, Any] = {"channel": list(names), "term": list(self.terms)}
+        coords["time"] = self.grid
         if pairs := list(combinations(range(len(names)), 2)):
             crossed = [(loadings[:, :, :, a] * loadings[:, :, :, b]).sum(axis=2) for a, b in pairs]
             posterior["cross_covariance"] = np.stack(crossed, axis=2), ["pair", "time"]
@@ -95,24 +97,9 @@ class FactorResult(FactorTables, Result):
             dims={name: dims for name, (_, dims) in posterior.items()},
         )
 
-    @property
-    def _plots(self) -> tuple[str, ...]:
-        """The kinds that suit this fit. The first is the default."""
-        path = ("path",) if len(self.channels) > 1 else ()
-        terms = ("coefficients",) if self.terms != ("Intercept",) else ()
-        return (*path, *terms, "mean", "modes", "covariance", "traces")
-
     def plot(self, kind: str | None = None, **options: Any) -> Figure:
         """Draw the mean path, or another view of the fit: see the `plot_` methods."""
-        kind = self._plots[0] if kind is None else kind
-        check_choice("plot", kind, dict.fromkeys([*self._plots, "coefficients"]))
-        draw = getattr(self, f"plot_{kind}")
-        valid = signature(draw).parameters
-        for name in options:
-            if name not in valid:
-                problem = unknown_name(f"option of the {kind} plot", name, valid)
-                raise OptionError(problem if valid else f"The {kind} plot has no options.")
-        return draw(**options)
+        return self._draw(self._plots[0] if kind is None else kind, options)
 
     def plot_path(self, channels: Sequence[str] | None = None, level: float = 0.95) -> Figure:
         """The mean of two channels in their plane, with draws and credible ellipses."""

@@ -43,7 +43,7 @@ def _coefficient_moments(model: FactorModel, sums: Sums) -> tuple[np.ndarray, np
     channels, _, size = coefficients.shape[1:]
     mean, second = np.zeros((channels, n, size)), np.zeros((channels, n, size, size))
     step = max(1, _WORK_CELLS // (n * coefficients[0].size))
-    centre = None
+    centre = np.zeros_like(mean)
     with Progress("Predicting", len(kept)) as advance:
         for chosen in np.split(kept, range(step, len(kept), step)):
             own = coefficients[chosen]
@@ -53,7 +53,7 @@ def _coefficient_moments(model: FactorModel, sums: Sums) -> tuple[np.ndarray, np
                 for source in (None, rng)
             )
             # Squares are taken about a nearby centre, so that a large mean cannot swamp them.
-            centre = expected[0] if centre is None else centre
+            centre = expected[0] if chosen[0] == 0 else centre
             mean += (expected - centre).sum(axis=0) / len(kept)
             for part in (expected - centre, drawn - expected):
                 part = np.ascontiguousarray(np.moveaxis(part, 0, -1))

@@ -29,12 +29,23 @@ def gaussian(rng: np.random.Generator, precision: np.ndarray, linear: np.ndarray
 
 @cache
 def _triangle(size: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.triu(np.ones((size, size)), 1), np.arange(size)
+    return np.tri(size, k=-1), np.arange(size)
 
 
-def wishart_root(rng: np.random.Generator, df: float | np.ndarray, rate: np.ndarray) -> np.ndarray:
-    """(batch, K, K) matrices A such that A'A is Wishart with scale rate^-1 (Bartlett's method)."""
-    upper, steps = _triangle(rate.shape[-1])
-    factor = rng.standard_normal(rate.shape) * upper
-    factor[:, steps, steps] = np.sqrt(rng.chisquare(df - steps, rate.shape[:2]))
-    return factor @ np.linalg.inv(np.linalg.cholesky(rate))
+def _bartlett(rng: np.random.Generator, df: float | np.ndarray, shape: tuple) -> np.ndarray:
+    """Lower triangular matrices T such that TT' is Wishart(df, I)."""
+    lower, steps = _triangle(shape[-1])
+    factor = rng.standard_normal(shape) * lower
+    factor[:, steps, steps] = np.sqrt(rng.chisquare(df - steps, shape[:2]))
+    return factor
+
+
+def wishart(rng: np.random.Generator, df: float, rate: np.ndarray) -> np.ndarray:
+    """(batch, K, K) Wishart matrices with scale rate^-1."""
+    root = _bartlett(rng, df, rate.shape).mT @ np.linalg.inv(np.linalg.cholesky(rate))
+    return root.mT @ root
+
+
+def rescaling(rng: np.random.Generator, df: float | np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    """(batch, K, K) lower triangular matrices A such that A scatter A' is Wishart(df, I)."""
+    return _bartlett(rng, df, scatter.shape) @ np.linalg.inv(np.linalg.cholesky(scatter))

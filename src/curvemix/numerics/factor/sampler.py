@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from curvemix.numerics.factor.draws import gaussian, wishart_root
+from curvemix.numerics.factor.draws import gaussian, rescaling, wishart
 from curvemix.numerics.factor.prior import NOISE_DF, Prior, owners, shape_df
 from curvemix.numerics.factor.scores import Conditional
 from curvemix.numerics.factor.start import first_scores
@@ -158,11 +158,10 @@ class Sampler:
         rows = state.coefficients[0, :, 0].size
         for level, rank in zip(self._levels, self.ranks, strict=True):
             rate = total[:, level, level] + np.eye(rank)
-            root = wishart_root(self.rng, shape_df(rank) + rows, rate)
-            state.shapes[:, level, level] = root.mT @ root
+            state.shapes[:, level, level] = wishart(self.rng, shape_df(rank) + rows, rate)
 
     def _shift(self, position: int) -> None:
-        """Add multiples of other regressors to the scores, and take them from those coefficients."""
+        """Add multiples of other regressors to the scores, and offset their coefficients."""
         level, (trades, units) = self._levels[position], self._trades[position]
         if not len(trades):
             return
@@ -182,7 +181,7 @@ class Sampler:
         """Multiply the scores by a matrix A, and the loadings by its inverse.
 
         A learned shape is carried along with the loadings. Their prior then cancels, the shape acts
-        as a few more scores, and A'A is exactly Wishart: nothing is rejected.
+        as a few more scores, and their new scatter is exactly Wishart: nothing is rejected.
         """
         state, level, rank = self.state, self._levels[position], self.ranks[position]
         scores = self._regressors[:, level][..., self._trades[position][1]]
@@ -191,7 +190,7 @@ class Sampler:
             matrix = self._accepted_transform(position, scatter, count, tune)
         else:
             shape = state.shapes[:, level, level]
-            matrix = wishart_root(self.rng, count + shape_df(rank), scatter + shape)
+            matrix = rescaling(self.rng, count + shape_df(rank), scatter + shape)
             shape[:] = matrix @ shape @ matrix.mT
         self._regressors[:, level] = matrix @ self._regressors[:, level]
         loadings = state.coefficients[:, :, level]
@@ -204,7 +203,7 @@ class Sampler:
         level, rank, df = self._levels[position], self.ranks[position], self._proposal_df[position]
         if tune:
             df += 0.05 * (np.maximum(np.trace(scatter, axis1=1, axis2=2) / rank, rank) - df)
-        matrix = wishart_root(self.rng, df[:, None], scatter)
+        matrix = rescaling(self.rng, df[:, None], scatter)
         strengths = self.state.strengths[..., self._owners[level.start]]
         size = np.einsum("bdg,bdgkl->bkl", strengths, self._roughness()[..., level, level])
         inverse, rows = np.linalg.inv(matrix), self.state.coefficients[0, :, 0].size
