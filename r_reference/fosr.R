@@ -58,7 +58,7 @@ fosr_pffr <- function(x, y, time, at, k, curve = NULL, constant = FALSE, interce
   algorithm <- choose_algorithm(algorithm, data, k)
   basis <- list(bs = "ps", k = k, m = c(2, 2), fx = all(unpenalised))
   settings <- list(bs.int = basis, bs.yindex = basis, method = "REML", algorithm = algorithm,
-                   knots = list(yindex.vec = spline$knots), control = tight_control())
+                   knots = list(yindex.vec = spline$knots), control = tight_control(family))
   # From refund 0.1-40 the default replaces Vp by a sandwich.
   if ("sandwich" %in% names(formals(refund::pffr))) settings$sandwich <- "none"
   fit <- fit_smoothing(function(more) call_pffr(data, c(settings, more)),
@@ -95,7 +95,7 @@ fosr_mgcv <- function(x, y, time, basis, basis_at, penalty, curve = NULL, consta
   algorithm <- choose_algorithm(algorithm, data, ncol(basis))
   frame <- c(list(y = data$value), blocks)
   settings <- list(formula = stats::reformulate(c("0", names(blocks)), "y"), data = quote(frame),
-                   method = "REML", control = tight_control(), family = data$family)
+                   method = "REML", control = tight_control(family), family = data$family)
   settings$offset <- data$offset
   settings$weights <- data$trials
   fit_with <- function(more) {
@@ -234,8 +234,10 @@ choose_algorithm <- function(algorithm, data, k) {
 }
 
 # The default tolerance stops early on a flat criterion. Unscaled penalties make sp our lambda.
-tight_control <- function() {
-  mgcv::gam.control(scalePenalty = FALSE, newton = list(conv.tol = 1e-11))
+# A family's inner iteration is held to a hundredth of it, which must stay above rounding.
+tight_control <- function(family = "gaussian") {
+  tolerance <- if (family == "gaussian") 1e-11 else 1e-8
+  mgcv::gam.control(scalePenalty = FALSE, newton = list(conv.tol = tolerance))
 }
 
 timed <- function(fit) {

@@ -18,6 +18,41 @@ lmer_by_point <- function(y, table, formula) {
        seconds = as.numeric(Sys.time() - start, units = "secs"))
 }
 
+# Crossed random intercept curves, by lmer or glmer without their costly check of derivatives.
+# `x` is the (curves x columns) design; the rest and the value are as in lmer_classic.
+lme4_crossed <- function(y, x, subject, item, fixed, random, family) {
+  curve <- as.vector(row(y))
+  frame <- data.frame(y = as.vector(y), subject = factor(subject[curve]), item = factor(item[curve]))
+  frame$X <- do.call(cbind, lapply(seq_len(ncol(x)), function(j) x[curve, j] * fixed[col(y), ]))
+  frame$Z <- random[col(y), ]
+  formula <- y ~ 0 + X + (0 + Z | subject) + (0 + Z | item)
+  settings <- list(optimizer = "bobyqa", optCtrl = list(maxfun = 1e5), calc.derivs = FALSE)
+  loadNamespace("lme4")
+  start <- Sys.time()
+  fit <- suppressMessages(if (family == "gaussian") {
+    lme4::lmer(formula, frame, control = do.call(lme4::lmerControl, settings))
+  } else {
+    lme4::glmer(formula, frame, family, do.call(lme4::glmerControl, settings))
+  })
+  list(seconds = as.numeric(Sys.time() - start, units = "secs"),
+       criterion = -2 * as.numeric(stats::logLik(fit)))
+}
+
+# What mgcv users would run: a smooth for each column of `x`, each participant and each item, with
+# `k` functions for a random one. Value: `seconds` for the call alone.
+bam_crossed <- function(y, time, x, subject, item, k) {
+  curve <- as.vector(row(y))
+  frame <- data.frame(y = as.vector(y), t = time[col(y)], x = x[curve, , drop = FALSE],
+                      subject = factor(subject[curve]), item = factor(item[curve]))
+  slopes <- sprintf("s(t, by = %s)", grep("^x", names(frame), value = TRUE))
+  random <- sprintf("s(t, %s, bs = 'fs', m = 1, k = %d)", c("subject", "item"), k)
+  loadNamespace("mgcv")
+  start <- Sys.time()
+  suppressWarnings(mgcv::bam(stats::reformulate(c("s(t)", slopes, random), "y"), data = frame,
+                             discrete = TRUE))
+  list(seconds = as.numeric(Sys.time() - start, units = "secs"))
+}
+
 # The classic model, by lmer without its costly check of derivatives. `fixed` and `random` are
 # the (times x functions) bases. Value: the `criterion`, and `seconds` for the call alone.
 lmer_classic <- function(y, subject, slope, fixed, random) {

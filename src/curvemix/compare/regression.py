@@ -28,7 +28,7 @@ _OPTIMISED = (
 _SOLVED = (1e-8, "both sides solve one linear system, so only rounding separates them.")
 _FAMILY = (
     5e-3,
-    "each side runs its own iterations, and Python adds 0.02 of an observation to keep fits finite.",
+    "each side iterates on its own, and Python adds 0.02 of an observation to keep fits finite.",
 )
 _SEPARATED = "They are kept finite by a rule that R does not have, so R was not asked."
 _USUAL = (

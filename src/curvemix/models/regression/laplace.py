@@ -17,6 +17,7 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError, FitWarning, warn
 from curvemix.models.regression.curve_products import general_grams
+from curvemix.models.regression.generalised import light_penalty
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.structure import Structure
 from curvemix.numerics.bases import Basis
@@ -25,16 +26,17 @@ from curvemix.numerics.mixed.optimise import OptimiserRecord, Point, improve, mi
 from curvemix.numerics.mixed.parts import GeneralPart
 from curvemix.numerics.mixed.posterior import Posterior
 from curvemix.numerics.mode_blocks import add_mode_diagonal, null_projector
-from curvemix.numerics.penalised import Smooth, fit_lightly
+from curvemix.numerics.penalised import Smooth
 from curvemix.numerics.regressors import Points, times
 from curvemix.progress import Progress
 
 _MAX_PASSES = 200
+_MAX_RESTARTS = 4
 # Of the weighted sum of squared changes in the link, which is on the scale of the criterion.
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-5
 _LONGEST_STEP = 3.0
 # The gain in the criterion for which the passes begin again from another covariance.
-_WORTHWHILE = 5e-3
+_WORTHWHILE = 2e-4
 # Beyond this variance on the logit scale, a curve's own deviation all but decides its outcomes.
 _MOST_OWN_VARIANCE = 4.0
 
@@ -72,7 +74,7 @@ def _iterate(
     equations, joint, options = problem.equations, structure.joint, structure.options
     bounded = own_curves and problem.family.name == "binomial"
     bounded &= options.covariance == options.residual == "smooth"
-    penalty = fit_lightly(equations, smooth, problem.detail).shrinkage
+    penalty = light_penalty(problem, smooth)
     hidden = null_projector(add_mode_diagonal(equations.normal, penalty), equations.active)
     rows = np.arange(len(problem.design.rows))
     curves = np.zeros((len(rows), structure.n_channels * joint.size))
@@ -80,6 +82,7 @@ def _iterate(
         curves[:, span] = weights @ smooth.coefficients
     point, covariance, change, share, start = None, None, np.inf, 1.0, tick.done
     found: tuple[Problem, Likelihood, Point, OptimiserRecord] | None = None
+    restarts = 0
     for passes in range(1, _MAX_PASSES + 1):
         problem = replace(problem, own_curves=(joint, structure.by_channel(curves)))
         grams = general_grams(_adjusted(problem, joint, covariance), len(rows), joint)
@@ -109,11 +112,16 @@ def _iterate(
             if found is not None and found[-1].criterion < record.criterion:
                 return found
             last, found = found, (problem, likelihood, point, record)
-            if last is not None and not record.criterion < last[-1].criterion - _WORTHWHILE:
+            restarts += 1
+            stalled = last is not None and record.criterion > last[-1].criterion - _WORTHWHILE
+            if stalled or restarts > _MAX_RESTARTS:
                 return found
             # Small steps cannot leave a flat or faint shape, so the other shapes are tried now.
             here = point.components, None
-            rival = minimise(likelihood, structure.templates, here, tick, _TOLERANCE)[0]
+            try:
+                rival = minimise(likelihood, structure.templates, here, tick, _TOLERANCE)[0]
+            except ConvergenceError:
+                return found
             if rival.fit.criterion > point.fit.criterion - _WORTHWHILE:
                 return found
             point, change = rival, np.inf
@@ -125,6 +133,8 @@ def _iterate(
         moments = point.fit.reverse(0, 0)[0][1]
         spread = reduction.spread(moments, own_curves)
         covariance = spread if covariance is None else covariance + share * (spread - covariance)
+    if found is not None:
+        return found
     raise ConvergenceError(
         f"The fit did not converge in {_MAX_PASSES} passes. Use fewer random terms, a smaller "
         "random_basis, residual='white', or fosr with cluster=.",
@@ -155,21 +165,26 @@ def link_variance(points: Points, basis: Basis, covariance: np.ndarray) -> np.nd
 
 
 def _criterion(problem: Problem, posterior: Posterior, curves: np.ndarray) -> float:
-    """Minus twice the Laplace log-likelihood, with the fixed effects' penalty."""
+    """Minus twice the Laplace log-likelihood, with the fixed effects' penalty.
+
+    It is that of the data as they are, without the pull towards their mean. The determinant
+    moves with the weights to first order, so the mode is settled by one more step.
+    """
     fit, (basis, pieces) = posterior.fit, problem.own_curves or (None, {})
     assert basis is not None and fit.likelihood.penalty is not None
-    at_mode = dict(zip(pieces, np.split(curves, len(pieces), axis=1), strict=True))
-    # The likelihood is that of the data as they are, without the pull towards their mean.
-    exact = replace(problem, own_curves=(basis, at_mode), family=replace(problem.family, pull=0.0))
+    (last,), family = fit.likelihood.parts, replace(problem.family, pull=0.0)
+
+    def linearised(at: np.ndarray) -> tuple[Problem, Evaluation]:
+        split = dict(zip(pieces, np.split(at, len(pieces), axis=1), strict=True))
+        exact = replace(problem, own_curves=(basis, split), family=family)
+        grams = general_grams(_adjusted(exact, basis, None), len(at), basis)
+        part = GeneralPart(last.rows, last.tiers, grams, posterior.span, n_sides=2)
+        return exact, Evaluation(replace(fit.likelihood, parts=[part]), fit.roots)
+
+    mode = Posterior(linearised(curves)[1], posterior.span, given=fit.coefficients)
+    exact, settled = linearised(mode.fitted(own_curves=True))
     deviance = sum(local.deviance() for local in exact.linearisations())
     # At the mode, the pull on a random curve is its inverse covariance times itself.
-    random = posterior.random_part(fit.likelihood.parts[0].tiers, own_curves=True)
-    penalty = np.vdot(posterior.pulls, random) + np.vdot(
-        fit.likelihood.penalty, fit.coefficients**2
-    )
-    # The last pass's weights are one step old, which would move the determinant to first order.
-    grams = general_grams(_adjusted(exact, basis, None), len(curves), basis)
-    (old,) = fit.likelihood.parts
-    part = GeneralPart(old.rows, old.tiers, grams, posterior.span, n_sides=2)
-    settled = Evaluation(replace(fit.likelihood, parts=[part]), fit.roots)
+    penalty = np.vdot(mode.pulls, mode.random_part(last.tiers, own_curves=True))
+    penalty += np.vdot(fit.likelihood.penalty, fit.coefficients**2)
     return float(deviance + penalty + settled.log_determinant)

@@ -1,0 +1,91 @@
+"""The comparisons of crossed factors, offsets and families judge what users see, and can fail."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import curvemix as cm
+from curvemix.compare import fosr_call, mixed, regression
+from curvemix.errors import FitWarning
+from validation import goldens
+from validation.cases import catalogue
+from validation.cases.mixed_extended import SUBJECT, study
+from validation.test_mixed_comparison import failing, with_mixed
+
+BY_NAME = {case.name: case for case in catalogue()}
+
+
+def fitted(name):
+    case = BY_NAME[name]
+    data = case.data()
+    return case.fit(data), goldens.load(case, data)
+
+
+def inflated(model, tier, factor=1.05):
+    components = tuple(
+        own.with_matrix(factor * own.matrix) if own.tier == tier else own
+        for own in model.mixed.components
+    )
+    return with_mixed(model, components=components)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["crossed", "crossed_default", "functional_default", "binomial_default", "poisson"],
+)
+def test_a_perturbed_mixed_fit_fails(name):
+    fit, answer = fitted(f"fmm_{name}")
+    model, stage = fit.model, fit.model.mixed
+    assert not failing(model, answer)
+    for tier, factor in enumerate(stage.structure.factors):
+        assert f"covariance of {factor.factor}" in failing(inflated(model, tier), answer)
+    (quantity,) = failing(with_mixed(model, pilot=stage.pilot + 0.02), answer)
+    assert quantity.endswith("coefficients")
+    record = replace(stage.optimiser, criterion=stage.optimiser.criterion + 0.02)
+    (quantity,) = failing(with_mixed(model, optimiser=record), answer)
+    assert quantity.endswith("criterion")
+
+
+@pytest.mark.parametrize("name", ["fmm_binomial", "fmm_poisson"])
+def test_the_log_likelihood_is_that_of_glmer(name):
+    fit, answer = fitted(name)
+    assert answer["r_function"] == "lme4::glmer"
+    assert fit.log_likelihood == pytest.approx(-answer["criterion"] / 2, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "options"),
+    [
+        ("fosr_offset", "y ~ condition + age", {}),
+        ("fosr_poisson", "y ~ condition + age", {"family": "poisson"}),
+        ("fosr_binomial_trials", "y ~ condition + age", {"family": "poisson"}),
+        ("concurrent_poisson", "y ~ x", {"family": "poisson"}),
+    ],
+)
+def test_a_fit_without_its_offset_or_trials_fails(name, formula, options):
+    fit, answer = fitted(name)
+    wrong = getattr(cm, name.split("_")[0])(formula, fit.design.data, basis=7, **options)
+    first = regression.pairs(wrong.model, answer)[0]
+    assert first.quantity == "coefficients" and first.distance > first.tolerance
+
+
+@pytest.mark.parametrize("estimator", [cm.fosr, cm.fmm])
+def test_separated_data_get_a_note_and_no_verdict(estimator, monkeypatch):
+    for module in (fosr_call, mixed):
+        monkeypatch.setattr(module, "call_r", lambda *_, **__: pytest.fail("R was called"))
+    data = study(family="binomial")
+    data = data.with_values({"y": np.where(data.grid < 0.3, 0, data.values("y"))})
+    formula = SUBJECT if estimator is cm.fmm else "y ~ condition"
+    with pytest.warns(FitWarning, match="always zero"):
+        fit = estimator(formula, data, family="binomial", basis=6)
+    comparison = regression.compare_regression(fit.model, 0.0)
+    assert not comparison.ok and not comparison.rows and "always zero" in comparison.summary()
+
+
+@pytest.mark.live_r
+def test_a_working_model_is_labelled_and_can_fail():
+    with pytest.warns(FitWarning, match="long runs"):
+        model = BY_NAME["fmm_binomial_runs"].run().model
+    wrong = inflated(model, 0)
+    assert "working model: covariance of subject" in failing(wrong, mixed.ask_r(wrong))
