@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space
 
 from curvemix.numerics.factor.draws import gaussian, rescaling, wishart
 from curvemix.numerics.factor.prior import NOISE_DF, Prior, owners, shape_df
@@ -62,7 +61,8 @@ class Sampler:
         ]
         if len(ranks) == 2:
             within = sums.x - sums.x[:, sums.first][:, sums.units]
-            steady = null_space(np.linalg.qr(within.T, "r"), rcond=1e-11).T
+            directions, sizes, _ = np.linalg.svd(within, full_matrices=False)
+            steady = directions.T[sizes <= 1e-11 * np.linalg.norm(sums.x)]
             self._trades.insert(0, (steady @ np.eye(q)[:p], sums.first))
         self._proposal_df = np.array([np.full(batch, len(sums.first)), np.full(batch, n)], float)
         self._proposal_df = self._proposal_df[-len(ranks) :]
