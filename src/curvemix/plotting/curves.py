@@ -17,6 +17,7 @@ MISSING_COLOUR = "0.6"
 MOST_LEGEND_ENTRIES = 16
 # Curves with no more points than this, on average, show each one.
 FEW_POINTS = 15
+_INK = 400
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
@@ -47,7 +48,11 @@ def plot_curves(
     if sparse:  # lines then join marked points; otherwise they break at gaps
         curve, times, values = curve[observed], times[observed], values[observed]
     rgba = _colours(ax, n_curves, colour, levels, labels[2])
-    rgba[:, 3] = np.clip(4 / np.sqrt(n_curves), 0.15, 0.9)
+    # Noisy curves cross the panel's height many times, and would paint it solid.
+    height = np.nanmax(values, initial=-np.inf) - np.nanmin(values, initial=np.inf)
+    crossings = np.nansum(np.abs(np.diff(values))) / height if height > 0 else 0.0
+    faint = max(_INK / max(crossings, 1.0), 0.01)
+    rgba[:, 3] = min(np.clip(4 / np.sqrt(n_curves), 0.15, 0.9), faint)
 
     lengths = np.bincount(curve, minlength=n_curves)
     place = np.arange(len(curve)) - (np.cumsum(lengths) - lengths)[curve]

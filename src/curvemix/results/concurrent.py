@@ -34,6 +34,11 @@ class ConcurrentResult(RegressionResult):
         """In the units of time; None for splines."""
         return None if self.model.kernel is None else self.model.kernel.bandwidth
 
+    @property
+    def cross_validated(self) -> bool:
+        """Whether a bandwidth was chosen from the data."""
+        return self.model.kernel is not None and self.model.kernel.validation is not None
+
     def cross_validation(self) -> pd.DataFrame:
         """The mean squared error of predicting a left-out curve, at each bandwidth tried."""
         if self.model.kernel is None or self.model.kernel.validation is None:

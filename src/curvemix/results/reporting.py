@@ -1,0 +1,102 @@
+"""Choose and arrange what a result's report shows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from curvemix.errors import ModelError, OptionError
+from curvemix.report.page import Chapter, Picture, render_page
+from curvemix.report.sections import Section
+from curvemix.results.base import Result
+from curvemix.results.concurrent import ConcurrentResult
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_DATA_PLOTS = 4
+_MOST_COLOURS = 8
+_MOST_POINTS = 80_000
+# Each kind of plot: its chapter, and its caption.
+_PLOTS = {
+    "coefficients": ("Results", "Coefficient curves, with pointwise and simultaneous 95% limits."),
+    "components": ("Results", "The mean, plus and minus two SDs along each component."),
+    "scree": ("Results", "Each component's share of the variance."),
+    "scores": ("Results", "Scores on the first components."),
+    "path": ("Results", "The mean path, with its uncertainty."),
+    "mean": ("Results", "The mean of each channel."),
+    "modes": ("Results", "The mean, plus and minus two SDs along each mode of variation."),
+    "random_effects": ("Variation", "The predicted random curve of every level."),
+    "variance": ("Variation", "Variance by source over time."),
+    "covariance": ("Variation", "Covariance surfaces."),
+    "fitted": ("Diagnostics", "Some curves, evenly spread through the data, with their fits."),
+    "residual_covariance": ("Diagnostics", "Covariance of the residuals between times."),
+    "r_squared": ("Diagnostics", "The share of the variance between curves that is explained."),
+    "autocorrelation": ("Diagnostics", "Autocorrelation of what the random curves leave."),
+    "cross_validation": ("Diagnostics", "The search for the bandwidth."),
+    "traces": ("Diagnostics", "The chains of some identified quantities."),
+}
+_SECTIONS = {"Random curves": "Variation", "Sampling": "Diagnostics"}
+
+
+def report_html(result: Result) -> str:
+    """One self-contained page."""
+    data_section, sections = result._data_section(), result._sections()
+    chapters = {name: Chapter(name, []) for name in ("Results", "Variation", "Diagnostics", "Data")}
+    pictures = [kind for kind in result._plots if kind in _PLOTS]
+    if isinstance(result, ConcurrentResult) and not result.cross_validated:
+        pictures.remove("cross_validation")
+    for kind in pictures[:1]:
+        chapters["Results"].parts.append(_picture(getattr(result, f"plot_{kind}"), _PLOTS[kind][1]))
+    for section in sorted(sections, key=lambda section: section.title == "Model"):
+        chapters[_SECTIONS.get(section.title, "Results")].parts.append(section)
+    for kind in pictures[1:]:
+        chapter, caption = _PLOTS[kind]
+        chapters[chapter].parts.append(_picture(getattr(result, f"plot_{kind}"), caption))
+    data = chapters.pop("Data")
+    data.parts.extend([Section("", data_section.facts), *_data_pictures(result)])
+    methods = Chapter("Methods", [Section("", notes=[result.methods()])])
+    ordered = [data, *(each for each in chapters.values() if each.parts), _comparison(result)]
+    return render_page(result.title, result.formula, [*ordered, methods])
+
+
+def _picture(draw: Callable[[], Figure], caption: str) -> Picture | Section:
+    try:
+        return Picture.of(draw, caption)
+    except (ModelError, OptionError) as error:
+        return Section("", notes=[f"Not drawn: {caption} {error}"])
+
+
+def _data_pictures(result: Result) -> list[Picture | Section]:
+    design = result.design
+    covariates = design.data.covariates
+    named = [name for name in design.terms if name in covariates.columns]
+    by = next((name for name in named if covariates[name].nunique() <= _MOST_COLOURS), None)
+    most = int(min(max(_MOST_POINTS // design.counts.mean(), 20), 500))
+    variables = [
+        name for name in (*design.responses, *design.channels) if name in design.data.variables
+    ]
+    return [
+        _picture(
+            partial(design.data.plot, name, by, max_curves=most), f"Observed curves of {name}."
+        )
+        for name in variables[:_MOST_DATA_PLOTS]
+    ]
+
+
+def _comparison(result: Result) -> Chapter:
+    comparison = result.comparison
+    if comparison is None:
+        note = "Not run. Ask for it with compare_r=True, or --compare-r on the command line."
+        return Chapter("Comparison with R", [Section("", notes=[note])])
+    reasons = dict.fromkeys(row.reason for row in comparison.rows if row.reason)
+    parts: list[Picture | Section] = [
+        Section("", notes=[str(comparison).splitlines()[0]]),
+        Section(
+            "", table=comparison.table.drop(columns="reason"), notes=[*reasons, *comparison.notes]
+        ),
+    ]
+    if comparison.panels:
+        parts.append(_picture(comparison.plot, "Both fits, with their difference beneath."))
+    return Chapter("Comparison with R", parts)
