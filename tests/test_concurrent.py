@@ -230,3 +230,14 @@ def test_the_search_is_plotted():
     assert_allclose(line.get_xydata(), result.cross_validation())
     with pytest.raises(OptionError, match="No bandwidth"):
         fit().plot("cross_validation")
+
+
+def test_errors_on_a_long_grid_are_the_sandwich():
+    data = cm.simulate.concurrent(400, 330).data
+    result = fit(data, "y ~ x", basis=8, smoothing=0)
+    rows, x = result.model.problem.spectrum.modes.evaluate(data.grid), data.values("x")
+    design = np.dstack([np.broadcast_to(rows, (*x.shape, 8)), x[..., None] * rows])
+    scores = (result.residuals().values("y")[:, None] @ design)[:, 0]
+    influence = np.linalg.solve(np.tensordot(design, design, ([0, 1], [0, 1])), scores.T)
+    expected = np.linalg.norm(rows @ influence[8:], axis=1)
+    assert_allclose(result.contrast("x", data.grid).se, expected, rtol=0.02)

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curvemix.numerics.bases import Basis
+from curvemix.numerics.bases import Basis, SplineBasis, Subspace
 from curvemix.numerics.blocks import Block
+
+_BAND_TIMES = 64
 
 
 class Points(NamedTuple):
@@ -132,11 +134,12 @@ class Regressors:
             if block.times.ndim == 1 and not on_grid:
                 on_grid.append(basis.combine(block.times, raw))
             total = None
-            for c, own in self.members.items():
+            # Scalar columns come last, so that an intercept can be added without being expanded.
+            for c, own in reversed(self.members.items()):
                 scalars, channel = self.scalars[block.rows][:, own], block.channels[c]
                 if not on_grid:
                     part = basis.combine(block.times, scalars @ raw[own])
-                elif channel is not None and len(own) == 1 and (scalars == 1).all():
+                elif (c or total is not None) and len(own) == 1 and (scalars == 1).all():
                     part = on_grid[0][own]
                 else:
                     part = scalars @ on_grid[0][own]
@@ -240,10 +243,33 @@ class Projector:
     def __init__(self, basis: Basis) -> None:
         self.basis = basis
         self._on_grid: np.ndarray | None = None
+        self._bands: list[tuple[slice, slice, np.ndarray]] = []
 
     def __call__(self, t: np.ndarray, values: np.ndarray) -> np.ndarray:
         if t.ndim == 2:
             return self.basis.project(t, values)
+        basis = self.basis
+        splines = isinstance(basis, Subspace) and isinstance(basis.parent, SplineBasis)
+        if (
+            isinstance(basis, Subspace)
+            and splines
+            and len(t) >= max(3 * _BAND_TIMES, 6 * basis.size)
+        ):
+            return self._by_bands(basis.parent, t, values) @ basis.matrix
         if self._on_grid is None:
-            self._on_grid = self.basis.evaluate(t)
+            self._on_grid = basis.evaluate(t)
         return values @ self._on_grid
+
+    def _by_bands(self, splines: Basis, t: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """A stretch of a long grid meets only a few splines."""
+        if not self._bands:
+            rows = splines.evaluate(t)
+            for start in range(0, len(t), _BAND_TIMES):
+                part = slice(start, start + _BAND_TIMES)
+                used = np.flatnonzero(rows[part].any(axis=0))
+                own = slice(used[0], used[-1] + 1)
+                self._bands.append((part, own, rows[part, own].copy()))
+        total = np.zeros((len(values), splines.size))
+        for part, own, band in self._bands:
+            total[:, own] += values[:, part] @ band
+        return total
