@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +20,7 @@ _PRIOR_COUNT = 0.02
 # Where there is separation, each time gets this fraction of an event, which bounds the link.
 _SEPARATED_COUNT = 0.05
 _LINK_LIMIT = 30.0
+_LEAST_VARIANCE = 0.03
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Family:
     pull: float = 0.0
     count: float = 0.0
     """Mean of the response as it was given."""
+    events: float = 0.0
+    """The total count; for a binomial response, of its rarer outcome."""
 
     @classmethod
     def of(cls, name: str, design: Design) -> Family:
@@ -48,10 +50,11 @@ class Family:
             counts, most = zero_filled(y), 1 if trials is None else trials
             bad = (counts < 0) | (np.abs(counts - np.rint(counts)) > 1e-6)
             if name == "binomial":
-                bad |= (counts > most) | (most != np.rint(most))
+                bad |= ((counts > most) | (most != np.rint(most))) & ~np.isnan(y)
             if bad.any():
                 curve = design.rows[rows][np.nonzero(bad)[0]]
-                invalid.append([curve, np.broadcast_to(t, y.shape)[bad], y[bad]])
+                at, most_at = (np.broadcast_to(a, y.shape)[bad] for a in (t, most))
+                invalid.append([curve, at, y[bad], most_at])
             exposure = np.exp(offset) if name == "poisson" and offset is not None else most
             total, size = total + counts.sum(), size + (~np.isnan(y) * exposure).sum()
         if invalid:
@@ -62,11 +65,13 @@ class Family:
             what = "zero" if total == 0 else "a success"
             raise DataError(f"{design.responses[0]!r} is {what} at every point: nothing varies.")
         n_points = int(design.counts.sum())
-        return cls(name, float(total / size), _PRIOR_COUNT / n_points, total / n_points)
+        events = min(total, size - total) if name == "binomial" else total
+        return cls(name, float(total / size), _PRIOR_COUNT / n_points, total / n_points, events)
 
     def bounded(self, n_curves: int) -> Family:
         """The family for data in which some stretch of time has no events."""
-        rate = min(self.mean, 1 - self.mean) if self.name == "binomial" else max(self.mean, 1e-300)
+        # An offset's units must not matter, so counts are taken as they were given.
+        rate = min(self.mean, 1 - self.mean) if self.name == "binomial" else self.count
         return replace(self, pull=min(_SEPARATED_COUNT / (n_curves * rate), 0.01))
 
     @property
@@ -88,6 +93,12 @@ class Family:
             return link
         return self._family.link.inverse(np.clip(link, -_LINK_LIMIT, _LINK_LIMIT))
 
+    def scale_name(self, mean: bool) -> str:
+        """What a mean curve, or else an effect, is on the response scale."""
+        if self.name == "binomial":
+            return "probability" if mean else "odds ratio"
+        return "rate" if mean else "rate ratio"
+
     def observed(self, points: Points, extras: Extras) -> Points:
         """The response on a scale at which its curves can be compared: less the offset."""
         y = points.y
@@ -102,7 +113,8 @@ class Family:
         offset = 0.0 if extras.offset is None else extras.offset
         centre = self.mean * np.exp(offset) if self.name == "poisson" else self.mean
         y = points.y if extras.trials is None else points.y / np.maximum(extras.trials, 1)
-        y = y + self.pull * (centre - y)
+        pulled = self.pull * (centre - y)
+        y = y + pulled
         if link is None:
             whole = self._family.link((zero_filled(y) + centre) / 2)
         else:
@@ -110,6 +122,9 @@ class Family:
         mean = self._family.link.inverse(whole)
         # With a canonical link, the variance is also the slope of the mean.
         variance = self._family.variance(mean)
+        # Far out on the link, the pull would make the working response vast. A floor on the
+        # variance prevents that, and leaves the score as it is.
+        variance = np.fmax(variance, _LEAST_VARIANCE * np.abs(pulled))
         weights = variance if extras.trials is None else variance * extras.trials
         working = whole - offset + (y - mean) / variance
         return Linearised(self, points, working, weights, mean, y, extras.trials)
@@ -150,10 +165,13 @@ class Linearised:
 
 
 def _invalid(
-    name: str, design: Design, curve: np.ndarray, t: Iterable[float], y: Iterable[float]
+    name: str, design: Design, curve: np.ndarray, t: np.ndarray, y: np.ndarray, trials: np.ndarray
 ) -> DataError:
     labels = design.data.labels(curve[:5].astype(int))
-    places = [f"{v:g} in {label} at {at:g}" for label, at, v in zip(labels, t, y, strict=False)]
+    form = "{:.10g} of {:.10g}" if "trials" in design.extras else "{:.10g}"
+    places = [
+        f"{form.format(y[i], trials[i])} in {label} at {t[i]:g}" for i, label in enumerate(labels)
+    ]
     if name == "poisson":
         rule = "a count: a whole number of at least 0. For rates, give the counts and an offset"
     elif "trials" in design.extras:

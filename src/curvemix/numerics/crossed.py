@@ -28,6 +28,8 @@ class CrossedUncertainty(Uncertainty):
 
     def pointwise(self, smoother: Smoother, rows: np.ndarray) -> np.ndarray:
         """Right in its correlations; callers rescale it to the variances that `of` gives."""
+        if self.covariance is not None:
+            return Uncertainty(covariance=self.covariance).pointwise(smoother, rows)
         return np.sum([factor.pointwise(smoother, rows) for factor in self.factors], axis=0)
 
     def of(self, smoothers: list[Smoother], contrast: np.ndarray) -> list[Errors]:

@@ -16,9 +16,11 @@ _MOST_CELLS = 2048
 _MATERIAL = 0.3
 # ... and stands this many standard deviations above the noise at its own frequencies.
 _LOCALISED = 5.0
+# Discrete outcomes move in steps, and among few curves one step passes for a smaller transient.
+_BEYOND_A_STEP = 2.0
 
 
-def needed_size(sums: TimeSums, n_curves: int) -> tuple[int, np.ndarray]:
+def needed_size(sums: TimeSums, n_curves: int, discrete: bool = False) -> tuple[int, np.ndarray]:
     """Choose a basis size that leaves no clear detail of the pointwise estimates unresolved.
 
     The estimates are split into octaves of frequency. An octave is needed when it holds a
@@ -46,6 +48,8 @@ def needed_size(sums: TimeSums, n_curves: int) -> tuple[int, np.ndarray]:
     detail = np.abs(fft.idct(power * octave, norm="ortho")) / se
     peak, width = detail.max(axis=-1), octave.sum(axis=-1)
     transient = peak > _LOCALISED * 1.4826 * np.median(detail, axis=-1)
+    if discrete:
+        transient &= peak > _BEYOND_A_STEP
     white = width / min(n_cells, len(times))
     sustained = (detail**2).mean(axis=-1) > white * (1.5 + 4 * np.sqrt(2 / width))
     sizes = 2 * cuts[:, 0] * (peak > _MATERIAL)

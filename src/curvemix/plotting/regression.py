@@ -25,13 +25,20 @@ def plot_coefficients(
     time: str,
     response: str,
     level: float,
-    null: float = 0.0,
+    scales: Sequence[tuple[str, float]] | None = None,
 ) -> Figure:
-    """One panel per term of a coefficient table, with a bar for each significant stretch."""
+    """One panel per term of a coefficient table, with a bar for each significant stretch.
+
+    `scales` gives each panel its own label and value of no effect, on a scale that is positive.
+    """
     curves = {str(term): rows for term, rows in table.groupby("term", sort=False)}
     figure, axes = panels(list(curves), time, response)
     colour = PALETTE[0]
-    for ax, (term, rows) in zip(axes, curves.items(), strict=True):
+    for position, (ax, (term, rows)) in enumerate(zip(axes, curves.items(), strict=True)):
+        null = 0.0
+        if scales is not None:
+            label, null = scales[position]
+            ax.set_ylabel(label, **AS_TEXT)
         t, low, high = (rows[name].to_numpy() for name in ("t", "band_lower", "band_upper"))
         handles = {
             "Estimate": ax.plot(t, rows["estimate"], color=colour, lw=1.6)[0],
@@ -43,7 +50,7 @@ def plot_coefficients(
             ),
         }
         # An intercept far from zero would be flattened by a zero line, and is never in doubt.
-        if term != "Intercept" or low.min() < null < high.max():
+        if term.split(" at ")[0] != "Intercept" or low.min() < null < high.max():
             ax.axhline(null, color="0.4", lw=0.7, zorder=0)
         bars = np.ravel([(start, stop, np.nan) for start, stop in significant[term]])
         handles["Significant"] = ax.plot(
@@ -62,6 +69,8 @@ def plot_coefficients(
         if high.max() - low.min() > 10 * (rows["upper"].max() - rows["lower"].min()):
             reach = 8 * rows["se"]
             ax.set_ylim((rows["estimate"] - reach).min(), (rows["estimate"] + reach).max())
+        if scales is not None:
+            ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
     add_legend(figure, handles)
     return figure
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from curvemix.design import Design
-from curvemix.errors import FormulaError, OptionError, check_choice, unknown_name
+from curvemix.errors import FormulaError, OptionError, check_choice, first_few, unknown_name
 from curvemix.models.regression import RegressionModel
 from curvemix.models.standardise import intercept_columns
 from curvemix.numerics.bases import CyclicBasis, FourierBasis
@@ -111,8 +111,12 @@ class CoefficientResult(Result):
         term: Contrast | None = None,
         window: Sequence[float] | None = None,
         level: float = 0.95,
+        scale: str = "link",
     ) -> pd.DataFrame:
-        """The mean of a coefficient or contrast (by default, of each) over a window of time."""
+        """The mean of a coefficient or contrast (by default, of each) over a window of time.
+
+        The mean is taken on the link scale, and ``scale="response"`` transforms it as in `coef`.
+        """
         ends = (
             self.model.problem.times[[0, -1]]
             if window is None
@@ -121,7 +125,7 @@ class CoefficientResult(Result):
         if len(ends) != 2 or not ends[0] < ends[1]:
             raise OptionError(f"window must be (start, stop) with start < stop, not {window!r}.")
         estimates = self._columns() if term is None else self._select(term)
-        return average_table(estimates, ends[0], ends[1], level)
+        return self._on_scale(average_table(estimates, ends[0], ends[1], level), estimates, scale)
 
     def plot_coefficients(
         self,
@@ -131,7 +135,7 @@ class CoefficientResult(Result):
     ) -> Figure:
         """Coefficients or contrasts with their bands. Bars mark the intervals of each's `test`."""
         if terms is None:
-            estimates = self._columns()
+            estimates = self._columns_to_draw()
         else:
             listed: Sequence[Any] = terms if isinstance(terms, list | tuple) else [terms]
             estimates = {k: v for term in listed for k, v in self._select(term).items()}
@@ -144,41 +148,71 @@ class CoefficientResult(Result):
         t = np.union1d(times, even[1:-1][wide[np.searchsorted(times, even[1:-1]) - 1]])
         table = self._table(estimates, t, level, scale)
         family = self.model.problem.family
-        label, null = self._response, 0.0
-        if not family.gaussian:
-            on_link = scale == "link"
-            label = f"{label} ({family.link_name if on_link else 'mean, or ratio'})"
-            null = float(not on_link)
+        scales = None
+        if scale == "response" and not family.gaussian:
+            even_odds = float(family.inverse_link(np.zeros(1))[0])
+            scales = [
+                (f"{self._response} ({family.scale_name(mean)})", even_odds if mean else 1.0)
+                for mean in self._are_means(estimates)
+            ]
         significant = {
             name: curve_test(name, [curve], 1 - level).intervals
             for name, curve in estimates.items()
         }
         return plots.plot_coefficients(
-            table, significant, self.design.data.time_name, label, level, null
+            table, significant, self.design.data.time_name, self._link_label, level, scales
         )
 
     @property
     def _response(self) -> str:
         return self.design.responses[0]
 
+    @property
+    def _link_label(self) -> str:
+        family = self.model.problem.family
+        return self._response + ("" if family.gaussian else f" ({family.link_name})")
+
+    def _columns_to_draw(self) -> dict[str, Estimate]:
+        """Odds or a rate at a covariate of 0 that nobody has mean nothing, so move it."""
+        columns, x = self._columns(), self.design.x
+        far = ((x.min(axis=0) > 0) | (x.max(axis=0) < 0)) & (np.ptp(x, axis=0) > 0)
+        far &= self.design.channel_of() == 0
+        if self.model.problem.family.gaussian or self.terms[0] != "Intercept" or not far.any():
+            return columns
+        weights = x.mean(axis=0) * far
+        weights[0] = 1
+        where = first_few([f"{self.terms[i]} = {weights[i]:.3g}" for i in np.flatnonzero(far)])
+        del columns["Intercept"]
+        return {f"Intercept at the mean {where}": self._estimate(weights), **columns}
+
     def _table(
         self, estimates: Mapping[str, Estimate], grid: Any, level: float, scale: str
     ) -> pd.DataFrame:
-        check_choice("scale", scale, ("link", "response"))
-        table, family = curve_table(estimates, self._grid(grid), level), self.model.problem.family
-        if scale == "link" or family.gaussian:
-            return table
+        return self._on_scale(curve_table(estimates, self._grid(grid), level), estimates, scale)
+
+    def _are_means(self, estimates: Mapping[str, Estimate]) -> list[bool]:
+        """Which curves hold the intercept once, and so are not differences."""
         anchor = intercept_columns(self.design)
         weights = {id(estimate): np.frombuffer(key) for key, estimate in self._estimates.items()}
-        means = [abs(weights[id(each)][anchor].sum() - 1) < 1e-9 for each in estimates.values()]
-        is_mean = np.repeat(means, len(table) // len(estimates))
-        for name in ("estimate", "lower", "upper", "band_lower", "band_upper"):
+        return [abs(weights[id(each)][anchor].sum() - 1) < 1e-9 for each in estimates.values()]
+
+    def _on_scale(
+        self, table: pd.DataFrame, estimates: Mapping[str, Estimate], scale: str
+    ) -> pd.DataFrame:
+        check_choice("scale", scale, ("link", "response"))
+        family = self.model.problem.family
+        if scale == "link" or family.gaussian:
+            return table
+        # A rate per unit of a large exposure may lie beyond the limits of the inverse link.
+        is_share = np.repeat(self._are_means(estimates), len(table) // len(estimates))
+        is_share &= family.name == "binomial"
+        for name in table.filter(regex="estimate|lower|upper").columns:
             link = table[name].to_numpy()
             table[name] = np.where(
-                is_mean, family.inverse_link(link), np.exp(np.minimum(link, 700))
+                is_share, family.inverse_link(link), np.exp(np.minimum(link, 700))
             )
         mean = table["estimate"]
-        table["se"] *= np.where(is_mean & (family.name == "binomial"), mean * (1 - mean), mean)
+        table["se"] *= np.where(is_share, mean * (1 - mean), mean)
         return table
 
     def _grid(self, grid: Any) -> np.ndarray:

@@ -266,7 +266,7 @@ class MixedResult(RegressionResult):
                 factor.columns, mixed.random_curves(tier, t).swapaxes(0, 1), strict=True
             )
         }
-        return plots.plot_bundles(t, bundles, self.design.data.time_name, self._response)
+        return plots.plot_bundles(t, bundles, self.design.data.time_name, self._link_label)
 
     def plot_variance(self) -> Figure:
         """Variance by source, and each source's share of the total."""

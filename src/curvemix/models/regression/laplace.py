@@ -21,6 +21,7 @@ from curvemix.models.regression.generalised import light_penalty
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.structure import Structure
 from curvemix.numerics.bases import Basis
+from curvemix.numerics.mixed.covariance import Component
 from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
 from curvemix.numerics.mixed.optimise import OptimiserRecord, Point, improve, minimise
 from curvemix.numerics.mixed.parts import GeneralPart
@@ -37,15 +38,17 @@ _TOLERANCE = 1e-5
 _LONGEST_STEP = 3.0
 # The gain in the criterion for which the passes begin again from another covariance.
 _WORTHWHILE = 2e-4
-# Beyond this variance on the logit scale, a curve's own deviation all but decides its outcomes.
+# Beyond this variance on the link scale, a curve's own deviation all but decides its outcomes.
 _MOST_OWN_VARIANCE = 4.0
+_VAST = 1e3
 
 _LAPLACE = "Laplace approximation, by passes of weighted least squares"
 QUASI_LIKELIHOOD = "Laplace approximation for the factors, with a working correlation within curves"
 RUNS_NOTE = (
-    "The outcomes come in long runs, as gaze does, so a random curve for each curve would fit them "
-    "exactly and make the coefficients arbitrarily large. The coefficients are therefore averaged "
-    "over curves' own deviations, which are allowed for as a correlation, with no likelihood."
+    "The outcomes come in long runs, as gaze does, or are rare, so a random curve for each curve "
+    "would fit them exactly and make the coefficients arbitrarily large. The coefficients are "
+    "therefore averaged over curves' own deviations, which are allowed for as a correlation, with "
+    "no likelihood."
 )
 
 
@@ -72,7 +75,8 @@ def _iterate(
     None means that their variance ran away.
     """
     equations, joint, options = problem.equations, structure.joint, structure.options
-    bounded = own_curves and problem.family.name == "binomial"
+    scarce = problem.family.events < len(problem.design.rows)
+    bounded = own_curves and (problem.family.name == "binomial" or scarce)
     bounded &= options.covariance == options.residual == "smooth"
     penalty = light_penalty(problem, smooth)
     hidden = null_projector(add_mode_diagonal(equations.normal, penalty), equations.active)
@@ -89,7 +93,8 @@ def _iterate(
         part = GeneralPart(rows, structure.tiers, grams, structure.span, n_sides=2)
         likelihood = Likelihood([part], equations.n_points, hidden, False, penalty)
         if point is None:
-            point, first = minimise(likelihood, structure.templates, tick=tick, tolerance=1.0)
+            guess = _modest_start(problem, structure, likelihood)
+            point, first = minimise(likelihood, structure.templates, guess, tick, tolerance=1.0)
         else:
             point = improve(likelihood, point, tick)
         if bounded and np.trace(point.components[-1].matrix) > _MOST_OWN_VARIANCE:
@@ -140,6 +145,15 @@ def _iterate(
         "random_basis, residual='white', or fosr with cluster=.",
         code="not_converged",
     )
+
+
+def _modest_start(
+    problem: Problem, structure: Structure, likelihood: Likelihood
+) -> tuple[tuple[Component, ...], None] | None:
+    """The optimiser's own guess grows with the weighted response, which here can be vast."""
+    if not problem.separated and likelihood.total < _VAST * likelihood.n_points:
+        return None
+    return tuple(c.with_matrix(0.1 * np.eye(len(c.rows))) for c in structure.templates), None
 
 
 def _adjusted(

@@ -48,9 +48,27 @@ def separation_note(design: Design, family: Family, columns: Columns, sums: Time
                     t = sums.times[(stretch >= first) & (stretch < after)]
                     found.append(f"always {outcome} from {t[0]:.4g} to {t[-1]:.4g}{where}")
                     told[first:after] |= not where
-    if not found:
-        return ""
+    found = found or _unvarying_levels(design, family)
+    return describe_separation(design, family, first_few(found, 3)) if found else ""
+
+
+def _unvarying_levels(design: Design, family: Family) -> list[str]:
+    """The random factors whose every level has only zeros or only successes."""
+    if family.name != "binomial" or not design.random:
+        return []
+    outcomes = np.zeros((2, len(design.rows)))
+    for (rows, _, y, _), (_, trials) in design.points():
+        outcomes[:, rows] = np.nansum([y, (1 if trials is None else trials) - y], axis=-1)
+    return [
+        f"always zero or always a success within each level of {factor.factor!r}"
+        for factor in design.random
+        if np.min([np.bincount(factor.codes, own) for own in outcomes], axis=0).max() == 0
+    ]
+
+
+def describe_separation(design: Design, family: Family, finding: str) -> str:
+    """What a `finding` about the response means for the estimates."""
     return (
-        f"{design.responses[0]!r} is {first_few(found, 3)}. The data put no bound on the "
+        f"{design.responses[0]!r} is {finding}. The data put no bound on the "
         f"{family.link_name} scale there, so those estimates are set by the smoothing."
     )
