@@ -10,7 +10,7 @@ PYTEST_ARGS ?=
 .PHONY: help test demo lint validate clean
 
 help:
-	@echo "make demo      fit a model, print it and save a figure"
+	@echo "make demo      fit a simulated study, and write demo/results/report.html"
 	@echo "make test      run the tests that need no R"
 	@echo "make lint      run ruff and mypy"
 	@echo "make validate  create a conda environment with R, and run the live comparisons"
@@ -20,7 +20,9 @@ test: $(VENV)/.test
 	$(VENV)/bin/python -m pytest -m "not live_r" $(PYTEST_ARGS)
 
 demo: $(VENV)/.package
-	$(VENV)/bin/python examples/demo.py
+	$(VENV)/bin/python examples/write_study.py demo/study.csv
+	$(VENV)/bin/curvemix fit demo/study.csv "y ~ group + condition + (1 + condition | subject)" \
+		--out demo/results --overwrite
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

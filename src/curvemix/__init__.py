@@ -3,7 +3,7 @@
 from curvemix import simulate
 from curvemix.api import concurrent, factor_model, fmm, fosr, fpca, mfpca
 from curvemix.compare import Comparison
-from curvemix.data import Curves
+from curvemix.data import Curves, read_curves
 from curvemix.errors import (
     ComparisonWarning,
     ConvergenceError,
@@ -61,5 +61,6 @@ __all__ = [
     "fosr",
     "fpca",
     "mfpca",
+    "read_curves",
     "simulate",
 ]

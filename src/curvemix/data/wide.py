@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from curvemix.errors import DataError, unknown_name
 
 NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 SEPARATORS = "._ "
+# Fewer numbered columns than this, such as x1 and x2, are not taken for curves unasked.
+FEWEST_TIMES = 4
 
 
 class Found(NamedTuple):
@@ -42,6 +45,22 @@ def read_wide(table: Any, variables: Any, grid: Any) -> Contents:
                 arrays[name][:, np.searchsorted(grid, times)] = item.values
     used = [name for item in found.values() for name in item.names]
     return read_arrays(arrays, grid, frame.drop(columns=used))
+
+
+def numbered_stems(names: list[str]) -> dict[str, list[str]]:
+    """The stems that look like variables, each with its columns."""
+    counts = Counter(re.sub(f"[{SEPARATORS}]?{NUMBER}$", "", name) for name in names)
+    stems = {stem: _numbered(names, stem)[0] for stem, n in counts.items() if n >= FEWEST_TIMES}
+    return {stem: found for stem, found in stems.items() if found}
+
+
+def suffix_times(names: list[str]) -> np.ndarray | None:
+    """The numbers that follow a stem shared by all the names, if there is one."""
+    return _split(names)[1]
+
+
+def array_columns(frame: pd.DataFrame) -> list[str]:
+    return [name for name, column in frame.items() if _holds_arrays(column)]
 
 
 def _sources(frame: pd.DataFrame, variables: Any) -> dict[str, str | list[str]]:

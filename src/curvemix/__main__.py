@@ -1,0 +1,5 @@
+"""``python -m curvemix``."""
+
+from curvemix.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,138 @@
+"""The commands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import click
+
+from curvemix import api
+from curvemix.cli import options as flags
+from curvemix.cli.output import staged, write_results
+from curvemix.compare import diagnose
+from curvemix.data import Curves
+from curvemix.design.syntax import parse
+from curvemix.errors import OptionError
+
+ERROR, R_DISAGREES, R_UNFINISHED, INTERRUPTED = 1, 3, 4, 130
+
+Estimator = Callable[..., Any]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="curvemix")
+def curvemix() -> None:
+    """Regression, mixed models and principal components for curves, from a file to a report.
+
+    \b
+      curvemix fit wide.csv "y ~ cue + (1 + cue | id)" --out results/
+      curvemix fit long.csv "y ~ group" --time t --curve id,trial --out results/
+    """
+
+
+@curvemix.command()
+@flags.inputs
+@flags.choice("--family", "gaussian binomial poisson", "[default: gaussian]")
+@click.option("--trials", metavar="COLUMN", help="The trials behind a count of successes.")
+@click.option("--offset", metavar="COLUMN", help="Added on the link scale, as log exposure.")
+@flags.choice("--errors", "robust independent gls model", "Standard errors. [default: robust]")
+@flags.listed("--cluster", metavar="COLUMNS", help="Independent units, without random terms.")
+@flags.choice("--covariance", "smooth unstructured", "Of random curves. [default: smooth]")
+@flags.choice("--residual", "smooth white ar1", "With random terms. [default: smooth]")
+@click.option("--random-basis", type=int, metavar="K", help="How many splines for random curves.")
+def fit(**options: Any) -> int:
+    """Regress curves on covariates, on other curves, and with random terms.
+
+    A FORMULA with a term such as (1 | id) is a mixed model. Otherwise it is a concurrent
+    regression if a predictor is a curve, and a function-on-scalar regression if none is.
+    """
+    return _run(None, **options)
+
+
+@curvemix.command()
+@flags.inputs
+@flags.decomposition
+def fpca(**options: Any) -> int:
+    """Principal components of curves. FORMULA is "y", or "y ~ group"."""
+    return _run(api.fpca, **options)
+
+
+@curvemix.command()
+@flags.inputs
+@flags.listed("--group", required=True, metavar="COLUMNS", help="What identifies a participant.")
+@flags.decomposition
+def mfpca(**options: Any) -> int:
+    """Principal components between and within participants. FORMULA is as in fpca."""
+    return _run(api.mfpca, **options)
+
+
+@curvemix.command()
+@flags.inputs
+@flags.listed("--group", metavar="COLUMNS", help="Participants, who get factors of their own.")
+@flags.components
+@click.option("--chains", type=int, help="How many chains to run.")
+@click.option("--draws", type=int, help="Sweeps that each chain keeps.")
+@click.option("--warmup", type=int, help="Sweeps that each chain first discards.")
+@click.option("--seed", type=int, help="For the sampler. [default: 0]")
+def factor(**options: Any) -> int:
+    """Bayesian factor model of several channels. FORMULA is "x + y", or "x + y ~ group"."""
+    return _run(api.factor_model, **options)
+
+
+@curvemix.command()
+def doctor() -> int:
+    """Say which R and packages --compare-r would use, and how to mend what is missing."""
+    findings = diagnose()
+    for finding in findings:
+        found = " at ".join(filter(None, [finding.version, finding.location])) or "found"
+        state = found if finding.ok else f"{finding.problem} {finding.remedy}"
+        click.echo(f"{finding.name:<8}{'ok' if finding.ok else 'FAULT':<7}{state}")
+    if all(finding.ok for finding in findings):
+        click.echo("--compare-r is ready.")
+        return 0
+    click.echo("--compare-r cannot run yet. Everything else works without R.")
+    return ERROR
+
+
+def _regression(formula: str, data: Curves) -> Estimator:
+    parsed = parse(formula, data.variables, list(data.covariates.columns))
+    if parsed.bars:
+        return api.fmm
+    read = {
+        name
+        for term in parsed.fixed
+        for factor in term
+        if not (factor.code or "").startswith("offset(")
+        for name in factor.variables
+    }
+    return api.concurrent if read & set(data.variables) else api.fosr
+
+
+def _run(
+    estimator: Estimator | None,
+    file: Path,
+    formula: str,
+    out: Path | None,
+    overwrite: bool,
+    **options: Any,
+) -> int:
+    with nullcontext() if out is None else staged(out, overwrite) as folder:
+        data = flags.take_data(file, formula, options)
+        estimator = estimator or _regression(formula, data)
+        arguments = flags.model_arguments(options)
+        if idle := [name for name in arguments if name not in signature(estimator).parameters]:
+            having = "with" if estimator is api.fmm else "without"
+            raise OptionError(f"{idle[0]}= does not apply to a formula {having} random terms.")
+        result = estimator(formula, data, **arguments)
+        summary = result.summary()
+        written = [] if folder is None else write_results(result, folder)
+    click.echo(summary)
+    if written:
+        click.echo(f"\nWrote to {out}: {', '.join(written)}")
+    if result.comparison is None or result.comparison.ok:
+        return 0
+    return R_DISAGREES if "differs" in set(result.comparison.table.verdict) else R_UNFINISHED

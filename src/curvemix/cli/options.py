@@ -1,0 +1,115 @@
+"""The flags that several commands share, and their translation to the library's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from curvemix.data import Curves, read_curves
+from curvemix.errors import OptionError
+from curvemix.models.bases import Cyclic
+
+Decorator = Callable[[Any], Any]
+
+
+def listed(flag: str, *names: str, kind: type = str, **settings: Any) -> Decorator:
+    """An option that takes values separated by commas."""
+
+    def split(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+        convert = click.types.convert_type(kind).convert
+        return text and [convert(item.strip(), option, context) for item in text.split(",")]
+
+    return click.option(flag, *names, callback=split, **settings)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def choice(flag: str, values: str, text: str) -> Decorator:
+    return click.option(flag, type=click.Choice(values.split()), help=text)
+
+
+inputs = together(
+    click.argument("file", type=click.Path(path_type=Path)),
+    click.argument("formula"),
+    click.option(
+        "--out",
+        type=click.Path(path_type=Path),
+        metavar="FOLDER",
+        help="Write the tables and report.html here. Without it, only the summary is printed.",
+    ),
+    click.option("--overwrite", is_flag=True, help="Replace earlier results in that folder."),
+    click.option("--compare-r", is_flag=True, help="Also refit in R, and report the difference."),
+    click.option("--time", metavar="COLUMN", help="The times of a long table (a row per point)."),
+    listed("--curve", metavar="COLUMNS", help="With --time: what identifies a curve, as ID,Trial."),
+    click.option("--rescale-time", is_flag=True, help="Make each curve's times run from 0 to 1."),
+    listed("--variables", metavar="NAMES", help="The curves' stems, or one variable's columns."),
+    listed("--grid", kind=float, metavar="FIRST,LAST", help="The times of a wide table's columns."),
+    click.option(
+        "--missing",
+        multiple=True,
+        metavar="[COLUMN=]CODE",
+        help="A code for missing values, such as -1 in the curves, or age=999. Repeatable.",
+    ),
+    click.option("--table", metavar="NAME", help="The sheet or R object, if there are several."),
+    click.option("--separator", metavar="MARK", help="Between cells, if not evident."),
+    click.option("--decimal", metavar="MARK", help="'.' or ',', if not evident."),
+    click.option("--skip-rows", default=0, metavar="N", help="Lines above the header."),
+    click.option("--encoding", metavar="NAME", help="Of a text file, if not UTF-8."),
+    click.option("--basis", type=int, metavar="K", help="How many splines. [default: from data]"),
+    click.option(
+        "--cyclic", type=float, metavar="PERIOD", help="Splines that repeat, as 1440 for minutes."
+    ),
+)
+components = listed(
+    "--components",
+    "n_components",
+    kind=int,
+    metavar="K[,K]",
+    help="How many; with --group, also BETWEEN,WITHIN. [default: from data]",
+)
+decomposition = together(
+    components,
+    click.option("--pve", type=float, help="Instead, the share of variance to explain, as 0.95."),
+    choice("--method", "auto face likelihood moments", "[default: auto]"),
+)
+
+_FILE_OPTIONS = "time curve rescale_time variables table separator decimal skip_rows encoding"
+
+
+def take_data(file: Path, formula: str, options: dict[str, Any]) -> Curves:
+    """Read the file, removing its flags from `options`."""
+    reading = {name: options.pop(name) for name in _FILE_OPTIONS.split()}
+    missing: dict[str | None, list[str]] = {}
+    for item in options.pop("missing"):
+        column, _, code = item.rpartition("=")
+        missing.setdefault(column or None, []).append(code)
+    ends = options.pop("grid")
+    if ends and (len(ends) != 2 or not ends[0] < ends[1] or reading["time"]):
+        raise OptionError("--grid takes a wide table's first and last time, such as -2,3.")
+    data = read_curves(file, formula=formula, missing=missing, **reading)
+    if not ends or data.grid is None:
+        return data
+    # Through the columns' numbers, so that a column left out stays a gap.
+    grid = np.interp(data.grid, data.domain, ends)
+    return read_curves(file, formula=formula, missing=missing, grid=grid, **reading)
+
+
+def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as an estimator's arguments."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "cyclic" in given:
+        given["basis"] = Cyclic(given.get("basis"), period=given.pop("cyclic"))
+    if counts := given.get("n_components"):
+        given["n_components"] = counts[0] if len(counts) == 1 else tuple(counts)
+    return given

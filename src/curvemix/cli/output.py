@@ -1,0 +1,106 @@
+"""Write a result's files, all of them or none."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from curvemix.errors import OptionError
+from curvemix.results.base import Result
+
+# Lists the files that were written, which alone may be replaced.
+MANIFEST = ".curvemix-files"
+_FORMULA = re.compile(r"(?!-?\d+(\.\d+)?\Z)(\s*[-=+@]|[\t\r])")
+
+
+def write_results(result: Result, folder: Path) -> list[str]:
+    """Write every table and the report, and give the files' names."""
+    tables = {f"{stem}.csv": table for stem, table in result.tables().items()}
+    for name, table in tables.items():
+        write_csv(table, folder / name)
+    result.report(folder / "report.html")
+    return [*tables, "report.html"]
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write a table in which no label can run as a spreadsheet's formula."""
+    table = table.copy()
+    for name, column in table.items():
+        if column.dtype.kind not in "biufmM":
+            table[name] = column.map(_as_text)
+    # With both characters in the line ending, a label that holds either is quoted.
+    table.rename(columns=_as_text).to_csv(path, index=False, lineterminator="\r\n")
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+@contextmanager
+def staged(out: Path, overwrite: bool) -> Iterator[Path]:
+    """A scratch folder whose files reach `out` together, and only if the block succeeds.
+
+    Whatever would stand in their way is refused on entry, before the work is done.
+    """
+    _earlier_results(out, overwrite)
+    target = out.resolve()
+    nearest = next(folder for folder in (target, *target.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise OptionError(f"Cannot write in {nearest}. Choose another folder for --out.")
+    with TemporaryDirectory(prefix=".curvemix-", dir=nearest) as scratch:
+        new = Path(scratch, "new")
+        new.mkdir()
+        yield new
+        names = sorted(os.listdir(new))
+        (new / MANIFEST).write_text("\n".join(names), encoding="utf-8")
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            new.rename(target)
+            return
+        earlier = _earlier_results(out, overwrite)
+        if taken := set(names) & (set(os.listdir(out)) - earlier):
+            raise OptionError(f"{out / min(taken)} is not curvemix's to replace. Move it away.")
+        _move_all(
+            [(out / name, Path(scratch, name)) for name in earlier]
+            + [(new / name, out / name) for name in (MANIFEST, *names)]
+        )
+
+
+def _earlier_results(out: Path, overwrite: bool) -> set[str]:
+    """The files in `out` that an earlier run wrote. Refuses a folder that must be left alone."""
+    if not out.exists():
+        return set()
+    if not out.is_dir():
+        raise OptionError(f"--out names a folder, but {out} is a file.")
+    if not (out / MANIFEST).is_file():
+        if any(not name.startswith(".") for name in os.listdir(out)):
+            raise OptionError(
+                f"{out} holds files that curvemix did not write. Give --out a new or empty folder."
+            )
+        return set()
+    listed = (out / MANIFEST).read_text(encoding="utf-8", errors="replace").splitlines()
+    earlier = {file.name for file in out.iterdir() if file.name in listed and file.is_file()}
+    if earlier and not overwrite:
+        raise OptionError(f"{out} holds earlier results. Add --overwrite, or change --out.")
+    return {*earlier, MANIFEST}
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Make every move or, after an error or Ctrl-C, undo those that were made."""
+    begun = []
+    try:
+        for source, destination in moves:
+            begun.append((source, destination))
+            source.rename(destination)
+    except BaseException:
+        for source, destination in reversed(begun):
+            if not source.exists():
+                destination.rename(source)
+        raise

@@ -1,0 +1,68 @@
+"""Run a command, and turn what happens into plain lines and a status."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import click
+
+from curvemix.cli.commands import ERROR, INTERRUPTED, curvemix
+from curvemix.errors import CurvemixError
+
+_REWORDED = {
+    "use Curves.from_long": "give --time and --curve",
+    "in from_long's functional=": "with --variables",
+    "Make the transformed variable with Curves.assign": "Add the transformed variable to the file",
+    "or set them to NaN": "or declare their text with --missing",
+    "n_components": "--components",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and give its exit status."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
+        try:
+            return curvemix.main(arguments, "curvemix", standalone_mode=False) or 0
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            return error.exit_code
+        except click.ClickException as error:
+            _say("Error", error.format_message())
+            return error.exit_code
+        except (CurvemixError, OSError) as error:
+            _say("Error", error)
+            return ERROR
+        except click.Abort:
+            click.echo("Interrupted.", err=True)
+            return INTERRUPTED
+
+
+def _say(kind: str, message: object) -> None:
+    click.echo(f"{kind}: {with_flags(' '.join(str(message).split()))}", err=True)
+
+
+def with_flags(message: str) -> str:
+    """Reword the library's arguments as flags: ``errors='gls'`` as ``--errors gls``."""
+    flags = {
+        option.name: option.opts[0]
+        for command in curvemix.commands.values()
+        for option in command.params
+        if isinstance(option, click.Option)
+    }
+
+    def flag(match: re.Match[str]) -> str:
+        if match[1] not in flags:
+            return match[0]
+        value = match[2] or ""
+        if not re.fullmatch("'[.,]'", value):
+            value = re.sub(r"[\[\]']|(?<=,) ", "", value)
+        return f"{flags[match[1]]} {value}".strip()
+
+    # A curve's label, such as group=a, has neither quotes nor a space after the sign.
+    message = re.sub(r"\b(\w+)=(?:('[^']*'|\[[^\]]*\])|(?=[\s,.](?!\d)|$))", flag, message)
+    for ours, theirs in _REWORDED.items():
+        message = message.replace(ours, theirs)
+    return message

@@ -1,0 +1,126 @@
+"""Decide what the cells of a text file or a sheet mean: names, numbers or labels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from curvemix.data import columns
+from curvemix.errors import DataError, first_few
+
+MISSING = ("", "NA", "N/A", "#N/A", "NaN", "<NA>")
+# Among words, these could be a level's name.
+MISSING_AMONG_NUMBERS = ("nan", "na", "n/a", "null", ".")
+TITLE_ADVICE = "If there is a title above the header, give skip_rows=."
+
+_NUMBER = r"[-+]?(?:(?:\d+\{0}?\d*|\{0}\d+)(?:[eE][-+]?\d+)?|[Ii]nf)"
+POINT_NUMBER, COMMA_NUMBER = _NUMBER.format("."), _NUMBER.format(",")
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:\{0}\d{{3}})+(?:\{1}\d+)?"
+# A float cannot keep a leading zero, or more than 15 digits.
+CODE = r"0\d+|\d{16,}"
+_LIKE_A_NUMBER = r"[-+−(<>$€£'\s]*[.,]?\d[\d.,'’\s\xa0\u202f]*(?:[eE][-+]?\d+)?[%€)\s]*"  # noqa: RUF001
+
+
+def decimal_mark(sample: Iterable[str]) -> str | None:
+    """A comma if some cell, such as 0,5, can mean nothing else and none has a decimal point."""
+    cells = pd.Series(list({cell.strip() for cell in sample}), dtype=object)
+    commas = cells[cells.str.fullmatch(COMMA_NUMBER) & cells.str.contains(",")]
+    points = cells.str.fullmatch(POINT_NUMBER) & cells.str.contains(".", regex=False)
+    certain = not commas.str.fullmatch(_GROUPED.format(",", ".")).all()
+    return "," if certain and not points.any() else None
+
+
+def require_distinct(names: Iterable[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise DataError(f"More than one column is named {twice[0]!r}. Rename or drop one.")
+
+
+def tidy(
+    body: pd.DataFrame, header: Sequence[str], decimal: str | None, missing: Collection[str]
+) -> pd.DataFrame:
+    """Name and type the columns of `body`, and drop empty rows, empty margins and row names."""
+    require_distinct(header)
+    named = [position for position, name in enumerate(header) if name]
+    parsed = {
+        position: column
+        if column.dtype.kind in "iuf"
+        else typed(column.rename(header[position]), decimal, missing)
+        for position, column in body.items()
+    }
+    for position, column in parsed.items():
+        # R and pandas leave the first column, of row names, without a name.
+        row_names = position == 0 and len(named) > 0 and column.dropna().is_unique
+        if position not in named and not row_names and column.notna().any():
+            raise DataError(
+                f"Column {position + 1} has no name, but has a value in line "
+                f"{column.first_valid_index()}. Name it or remove it. {TITLE_ADVICE}"
+            )
+    return pd.DataFrame({header[at]: parsed[at] for at in named}).dropna(how="all")
+
+
+def typed(column: pd.Series, decimal: str | None, missing: Collection[str]) -> pd.Series:
+    """Numbers, booleans or a Categorical, judged from the distinct cells."""
+    codes, distinct = pd.factorize(column)
+    cells = pd.Series([str(cell).strip() for cell in distinct], dtype=object)
+    cells = cells[~cells.isin([*MISSING, *missing])]
+    filled = cells[~cells.str.lower().isin(MISSING_AMONG_NUMBERS)]
+
+    def spread(values: pd.Series) -> pd.Series:
+        return values.reindex(codes).set_axis(column.index).rename(column.name)
+
+    if len(filled) and filled.str.lower().isin(["true", "false"]).all():
+        return columns.plain(spread(filled.str.lower().eq("true").astype("boolean")))
+    signed = filled.str.replace("\N{MINUS SIGN}", "-")
+    if signed.str.fullmatch(COMMA_NUMBER if decimal == "," else POINT_NUMBER).all():
+        numbers = pd.to_numeric(signed.str.replace(",", "."))
+        # As numbers, the ids 1.1 and 1.10 would be one.
+        merged = signed.str.replace(r"^\+|[.,]0*$", "", regex=True).nunique() > numbers.nunique()
+        if not (merged or signed.str.fullmatch(CODE).any()):
+            return spread(numbers)
+        cells = signed.str.replace(",", ".")
+    else:
+        _refuse_ambiguous(spread, signed, decimal)
+    return spread(cells.astype(pd.CategoricalDtype(pd.Index(sorted(set(cells)), dtype=object))))
+
+
+def _refuse_ambiguous(
+    spread: Callable[[pd.Series], pd.Series], cells: pd.Series, decimal: str | None
+) -> None:
+    if decimal is None:
+        suspect = cells.str.fullmatch(COMMA_NUMBER) & cells.str.contains(",")
+        advice = "If the comma is a decimal mark, give decimal=','. If not, give decimal='.'"
+        advice += " and remove any thousands separators."
+    elif decimal == ",":
+        suspect = cells.str.fullmatch(_GROUPED.format(".", ","))
+        advice = "With decimal commas, the point may separate thousands. Remove it, or give "
+        advice += "decimal='.'."
+    else:
+        return
+    if suspect.any() and cells.str.fullmatch(_LIKE_A_NUMBER).all():
+        found = spread(cells[suspect]).dropna()
+        raise DataError(
+            f"Column {found.name!r} has {found.iloc[0]!r} in line {found.index[0]}. {advice}"
+        )
+
+
+def doubtful_factor(column: pd.Series) -> str | None:
+    """Why a column of text may be meant as numbers, if at least half its levels look like them."""
+    levels = pd.Series(column.cat.categories, dtype=object)
+    if levels.empty or levels.str.fullmatch(_LIKE_A_NUMBER).mean() < 0.5:
+        return None
+    remedy = f"If it holds labels, write C({column.name}) in the formula."
+    words = levels[~levels.str.fullmatch(POINT_NUMBER)]
+    if words.empty:
+        return (
+            f"Column {column.name!r} has numbers written like codes "
+            f"({first_few(map(repr, levels), 3)}), so it was read as text. {remedy} "
+            "If it holds numbers, write each in one way, with no leading zeros."
+        )
+    return (
+        f"Column {column.name!r} looks numeric, but has {first_few(map(repr, words), 3)} in "
+        f"{columns.rows_where(column, np.asarray(column.isin(words)))}. Correct those cells, or "
+        f"declare a code for missing values with missing=. {remedy}"
+    )

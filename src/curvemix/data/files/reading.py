@@ -1,0 +1,230 @@
+"""`read_curves`: from a file to a table, and from the table to curves."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.data import columns
+from curvemix.data.curves import Curves
+from curvemix.data.files import binary, cells
+from curvemix.data.files.text import read_text
+from curvemix.data.long import read_long
+from curvemix.data.wide import array_columns, numbered_stems, read_wide, suffix_times
+from curvemix.errors import (
+    CurvemixError,
+    DataError,
+    DataWarning,
+    OptionError,
+    check_choice,
+    check_count,
+    first_few,
+    warn,
+)
+
+FORMATS = {
+    **dict.fromkeys((".parquet", ".pq"), "Parquet"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "Excel"),
+    **dict.fromkeys((".rds", ".rda", ".rdata"), "R"),
+}
+OPTIONS = {
+    "text": ("separator", "decimal", "skip_rows", "encoding"),
+    "Excel": ("table", "decimal", "skip_rows"),
+    "R": ("table",),
+    "Parquet": (),
+}
+
+
+def read_curves(
+    path: str | os.PathLike[str],
+    variables: str | Iterable[Any] | Mapping[str, Any] | None = None,
+    *,
+    grid: Any = None,
+    formula: str | None = None,
+    time: str | None = None,
+    curve: str | Iterable[str] | None = None,
+    rescale_time: bool = False,
+    missing: Any = None,
+    table: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int = 0,
+    encoding: str | None = None,
+) -> Curves:
+    """Read curves from CSV or TSV (also gzipped), Parquet, Excel, or R's .rds and .rda.
+
+    The table is long, with one row per point, if `time` is given. Otherwise it is wide.
+
+    Args:
+        path: The file. Its suffix tells the format.
+        variables: Wide: as in `Curves.from_wide`; by default, the stems of numbered columns
+            (``y`` for ``y_1``, ``y_2``, ...) and R's matrix columns. Long: columns that are
+            variables even if constant within curves.
+        grid: Wide: the times, if not the numbers in the columns' names.
+        formula: Wide: instead of `variables`, take the stems that this formula names.
+        time, curve: Long: the column of times, and the columns that identify a curve.
+        rescale_time: Long: make each curve's times run from 0 to 1.
+        missing: Codes for a missing value. A number, such as -1, applies to the functional
+            variables, and a word to every column. A dict gives codes by column, with the key
+            None for those just described.
+        table: The sheet, or the R object, when the file holds several.
+        separator, decimal: The marks between cells and before decimals, if not evident.
+        skip_rows: The number of lines above the header.
+        encoding: That of a text file, if not UTF-8.
+    """
+    _check_shape(time, curve, rescale_time, grid)
+    ids = [] if curve is None else columns.as_names(curve)
+    by_column = dict(missing) if isinstance(missing, Mapping) else {None: missing}
+    numbers, words = _codes(by_column.pop(None, None))
+    options = {"table": table, "separator": separator, "decimal": decimal, "encoding": encoding}
+    frame, labels = _read_table(Path(path).expanduser(), ids, words, skip_rows=skip_rows, **options)
+    columns.require_columns(frame, by_column)
+    for name, codes in by_column.items():
+        frame[name] = _blank(frame[name], *_codes(codes))
+
+    if time is None:
+        contents = read_wide(
+            frame, _stems(frame, formula) if variables is None else variables, grid
+        )
+    else:
+        if rescale_time:
+            frame[time] = _rescaled(frame, time, ids)
+        forced = [] if variables is None else columns.as_names(variables)
+        contents = read_long(frame, time, ids, forced)
+    flaws = {
+        name: flaw
+        for name in labels
+        if name in contents.covariates
+        and not columns.is_number(frame[name])
+        and (flaw := cells.doubtful_factor(frame[name]))
+    }
+    return _without_codes(Curves(replace(contents, flaws=contents.flaws | flaws)), numbers)
+
+
+def _check_shape(time: str | None, curve: object, rescale_time: bool, grid: object) -> None:
+    if time is None and (curve is not None or rescale_time):
+        given = "rescale_time" if curve is None else "curve"
+        raise OptionError(f"{given}= is for a long table. Name its column of times with time=.")
+    if time is not None and curve is None:
+        raise OptionError("With time=, also give curve=, the columns that identify a curve.")
+    if time is not None and grid is not None:
+        raise OptionError("grid= is for a wide table, and time= for a long one. Give one of them.")
+
+
+def _read_table(
+    path: Path, ids: list[str], missing: list[str], **options: Any
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and its columns of text that the file does not declare to be factors."""
+    kind = FORMATS.get(path.suffix.lower(), "text")
+    check_count("skip_rows", options["skip_rows"], 0)
+    if options["decimal"] is not None:
+        check_choice("decimal", options["decimal"], (".", ","))
+    if options["separator"] is not None and len(options["separator"]) != 1:
+        raise OptionError(f"separator= must be one character, not {options['separator']!r}.")
+    if idle := [name for name, value in options.items() if value and name not in OPTIONS[kind]]:
+        raise OptionError(f"{idle[0]}= does not apply to {kind} files. Leave it out.")
+    options = {name: options[name] for name in OPTIONS[kind]}
+    if not path.is_file():
+        raise DataError(f"There is no file {str(path)!r}.")
+    try:
+        if kind == "text":
+            options["encoding"] = options["encoding"] or "utf-8-sig"
+            frame = read_text(path, missing=missing, ids=ids, **options)
+        elif kind == "Excel":
+            frame = binary.read_excel(path, missing=missing, **options)
+        else:
+            frame = binary.read_r(path, **options) if kind == "R" else binary.read_parquet(path)
+    except CurvemixError:
+        raise
+    except UnicodeError as error:
+        raise DataError(
+            f"{path.name} is not {getattr(error, 'encoding', 'readable')} text. Save it as UTF-8, "
+            "or name its encoding with encoding=, such as cp1252 or utf-16."
+        ) from error
+    except Exception as error:  # each library has its own errors for a damaged file
+        raise DataError(f"Cannot read {path.name} as a {kind} file: {error}") from error
+
+    cells.require_distinct(frame.columns)
+    if kind in ("text", "Excel"):
+        return frame, list(frame.select_dtypes("category"))
+    labels = [name for name in frame if pd.api.types.infer_dtype(frame[name]) == "string"]
+    for name in labels:
+        frame[name] = columns.plain(frame[name])
+        if missing:
+            frame[name] = _blank(frame[name], [], missing)
+    return frame, labels
+
+
+def _codes(missing: Any) -> tuple[list[float], list[str]]:
+    """Codes for missing values, as those that are numbers and those that are words."""
+    codes = [] if missing is None else [code.strip() for code in columns.as_names(missing)]
+    numbers = [code for code in codes if re.fullmatch(cells.POINT_NUMBER, code)]
+    return list(map(float, numbers)), [code for code in codes if code not in numbers]
+
+
+def _blank(column: pd.Series, numbers: list[float], words: list[str]) -> pd.Series:
+    column = columns.plain(column)
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column.mask(column.isin(numbers))
+    levels = column.cat.categories
+    coded = levels[levels.isin(words) | pd.to_numeric(levels, errors="coerce").isin(numbers)]
+    column = column.cat.remove_categories(coded)
+    # With its codes gone, a column of text may prove to be numbers.
+    return cells.typed(column, None, ()) if len(coded) and words else column
+
+
+def _without_codes(data: Curves, codes: list[float]) -> Curves:
+    """Blank the functional variables alone: -1 is also a time, and a covariate's coding."""
+    unseen = set(codes)
+    for name in data.variables if codes else ():
+        if name not in data._contents.flaws:
+            values = data.flat(name)
+            if (coded := np.isin(values, codes)).any():
+                unseen -= set(np.unique(values[coded]))
+                data = data.assign(**{name: np.where(coded, np.nan, values)})
+    if unseen:
+        shown = first_few(f"{code:g}" for code in sorted(unseen))
+        warn(f"No curve has the value {shown}, which missing= declares.", DataWarning)
+    return data
+
+
+def _stems(frame: pd.DataFrame, formula: str | None) -> dict[str, str]:
+    """The variables of a wide table, each with its stem or its column of arrays."""
+    stems = numbered_stems(list(frame.columns))
+    found = {stem or "y": stem for stem in stems} | {name: name for name in array_columns(frame)}
+    if not found:
+        raise DataError(
+            "No columns are numbered like y_1, y_2, ... The columns are "
+            f"{first_few(map(repr, frame.columns), 12)}. For one row per point, give time= and "
+            f"curve=. For one row per curve, list its columns with variables=. {cells.TITLE_ADVICE}"
+        )
+    named = {
+        name: stem
+        for name, stem in found.items()
+        if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula or "")
+    }
+    if named:
+        return named
+    times = [suffix_times(names) for names in stems.values()]
+    if len({frozenset(() if each is None else each) for each in times}) > 1:
+        listed = first_few(f"{stem!r} ({len(names)} columns)" for stem, names in stems.items())
+        raise OptionError(
+            f"The numbered columns have different times: {listed}. Choose with variables=."
+        )
+    return found
+
+
+def _rescaled(frame: pd.DataFrame, time: str, ids: list[str]) -> pd.Series:
+    columns.require_columns(frame, [time, *ids])
+    times = pd.Series(columns.times(frame[time]), index=frame.index)
+    curves = times.groupby([frame[name] for name in ids], observed=True, dropna=False)
+    start = curves.transform("min")
+    span = curves.transform("max") - start
+    return (times - start) / span.where(span > 0, 1.0)
