@@ -37,7 +37,7 @@ def fit_generalised(problem: Problem) -> tuple[Problem, Smooth]:
     Smoothing maximises the Laplace approximation to the restricted likelihood, as mgcv's does.
     """
     fitted, smooth = _fit(problem)
-    loose = () if problem.separated else _unbounded_times(fitted, smooth)
+    loose = np.zeros(0) if problem.separated else _unbounded_times(fitted, smooth)
     if not len(loose):
         return fitted, smooth
     design, family = problem.design, problem.family
