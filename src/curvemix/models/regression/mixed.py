@@ -12,7 +12,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from curvemix.errors import ConvergenceError
 from curvemix.models.regression.curve_products import check_size, gaussian_likelihood
 from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.laplace import fit_laplace
@@ -22,12 +21,11 @@ from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel, Units
 from curvemix.models.regression.structure import RandomOptions, Structure, build_structure
 from curvemix.numerics.batched import matrix_roots
-from curvemix.numerics.mixed.covariance import Component
-from curvemix.numerics.mixed.elimination import Sweep
 from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
 from curvemix.numerics.mixed.optimise import minimise
 from curvemix.numerics.mixed.parts import GeneralPart
-from curvemix.numerics.mode_blocks import multiply, null_projector
+from curvemix.numerics.mixed.proxy import completed, sampled, standing_in
+from curvemix.numerics.mode_blocks import multiply
 from curvemix.numerics.penalised import LeastSquares, Smooth, fit_lightly, fit_penalised
 from curvemix.numerics.uncertainty import Smoother
 from curvemix.progress import Progress
@@ -44,8 +42,8 @@ def fit_mixed(
             plain = fit_penalised(problem.equations, problem.smoothing)
             pilot = plain.coefficients
             likelihood = gaussian_likelihood(problem, structure, pilot)
-            start = _rough_start(problem, structure, likelihood)
-            point, record = minimise(likelihood, structure.templates, start, tick)
+            proxy = _proxy(problem, structure, likelihood)
+            point, record = minimise(likelihood, structure.templates, tick=tick, proxy=proxy)
         else:
             problem, plain = fit_generalised(problem)
             pilot = np.zeros(plain.coefficients.shape)
@@ -77,20 +75,17 @@ def fit_mixed(
     )
 
 
-def _rough_start(
-    problem: Problem, structure: Structure, likelihood: Likelihood
-) -> tuple[tuple[Component, ...], None] | None:
-    """Where most participants have no gaps, their optimum is close, and cheap to find."""
-    if len(likelihood.parts) == 1 or structure.separable.mean() < 0.5:
-        return None
-    part = likelihood.parts[0]
-    normal = Sweep(part.layout, part.reduce().pairs, []).pairs[(len(structure.factors),) * 2][0]
-    hidden = null_projector(normal, problem.equations.active)
-    complete = Likelihood([part], len(part.rows) * len(problem.times), hidden, likelihood.reml)
-    try:
-        return minimise(complete, structure.templates, tolerance=1e-2)[0].components, None
-    except (ConvergenceError, np.linalg.LinAlgError):
-        return None
+def _proxy(problem: Problem, structure: Structure, likelihood: Likelihood) -> Likelihood | None:
+    """Fill moderate gaps, and thin out many participants, where that makes the search cheaper."""
+    counts, n_times = problem.design.counts, len(problem.times)
+    part = whole = likelihood.parts[0]
+    fillable = structure.n_channels == 1 and not structure.span.start and not likelihood.serial
+    if fillable and not structure.separable.all() and counts.mean() > 0.6 * n_times:
+        part = completed(likelihood, structure.tiers, n_times * problem.spectrum.energy, counts)
+    part = sampled(part)
+    return (
+        None if part is whole else standing_in(likelihood, part, counts, problem.equations.active)
+    )
 
 
 def smooth_stage(

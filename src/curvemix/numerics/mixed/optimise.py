@@ -20,6 +20,8 @@ from curvemix.numerics.mixed.covariance import Component, tier_roots
 from curvemix.numerics.mixed.likelihood import Evaluation, Likelihood
 
 _MAX_ROUNDS = 100
+# With more parameters, measuring a proxy's Hessian costs more than it saves.
+_MOST_MEASURED = 60
 # Predicted gains above which a round is kept short, and the expected information is used.
 _NEAR, _FAR = 0.3, 30.0
 _SHORT_ROUND, _LONG_ROUND = 3, 30
@@ -60,6 +62,8 @@ class _Search:
     def __init__(self, likelihood: Likelihood, tick: Callable[[], object]) -> None:
         self.likelihood, self.tick, self.evaluations = likelihood, tick, 0
         self.serial = likelihood.serial
+        self.hint: np.ndarray | None = None
+        """An accurate inverse Hessian for the next round."""
         low, high = self.serial.bounds if self.serial else (0, 0)
         self.middle, self.half_width = (low + high) / 2, (high - low) / 2
 
@@ -114,6 +118,19 @@ class _Search:
         pulled = inverse @ trace
         return inverse + np.outer(pulled, pulled) / max(fit.df - trace @ pulled, 0.05 * fit.df)
 
+    def measured_inverse(self, point: Point) -> np.ndarray:
+        """The inverse Hessian from differences of the gradient, which sees all that ties tiers."""
+        steps, gradient = (
+            np.linalg.cholesky(self.inverse_hessian(point, False)),
+            self.gradient(point),
+        )
+        moved = [self.move(point, 1e-2 * step) for step in steps.T]
+        turns = [(self.gradient(each) if each else gradient) - gradient for each in moved]
+        hessian = np.array(turns) @ steps / 1e-2
+        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+        root = steps @ vectors / np.sqrt(np.maximum(np.abs(values), 0.05))
+        return root @ root.T
+
     def first_guess(self, templates: tuple[Component, ...]) -> Point:
         """Share the variance equally between components, then take two EM steps."""
         angle = None if self.serial is None else -1.0
@@ -138,9 +155,10 @@ class _Search:
         self, point: Point, tolerance: float, observed: bool, most: int = _LONG_ROUND
     ) -> tuple[Point, float]:
         """One round of BFGS. Also returns the gain that was predicted at its start."""
-        inverse, gradient = self.inverse_hessian(point, observed), self.gradient(point)
+        hint, self.hint, gradient = self.hint, None, self.gradient(point)
+        inverse = self.inverse_hessian(point, observed) if hint is None else hint
         promised = gradient @ inverse @ gradient / 2
-        for _ in range(most if promised < _NEAR else min(most, _SHORT_ROUND)):
+        for _ in range(most if promised < _NEAR or hint is not None else min(most, _SHORT_ROUND)):
             step = -inverse @ gradient
             if -gradient @ step / 2 < tolerance / 10 or promised < tolerance:
                 break
@@ -213,11 +231,21 @@ def minimise(
     start: tuple[tuple[Component, ...], float | None] | None = None,
     tick: Callable[[], object] = lambda: None,
     tolerance: float | None = None,
+    proxy: Likelihood | None = None,
 ) -> tuple[Point, OptimiserRecord]:
-    """Find the best covariance of the form of `templates`, calling `tick` at each evaluation."""
+    """Find the best covariance of the form of `templates`, calling `tick` at each evaluation.
+
+    A `proxy` is a cheaper likelihood with nearly the same optimum and, point for point, curvature.
+    """
     # An unstructured covariance is itself a result, so it is found to more digits.
     tolerance = tolerance or (1e-9 if templates[0].frequencies is None else 1e-5)
     search = _Search(likelihood, tick)
+    if proxy is not None and sum(c.n_parameters for c in templates) <= _MOST_MEASURED:
+        with suppress(ConvergenceError, np.linalg.LinAlgError):
+            rough = minimise(proxy, templates, tolerance=1e-2)[0]
+            start = tuple(component.anchored() for component in rough.components), rough.angle
+            inverse = _Search(proxy, lambda: None).measured_inverse(Point(*start, rough.fit))
+            search.hint = inverse * (proxy.n_points / likelihood.n_points)
     try:
         point = search.first_guess(templates) if start is None else search.visit(*start)
     except np.linalg.LinAlgError:
@@ -253,7 +281,8 @@ def _converge(
     """Descend to a local minimum, from a point that is thought to be `promised` above it."""
     initial, likelihood = point.fit.criterion, search.likelihood
     for rounds in range(1, _MAX_ROUNDS + 1):
-        anchored = tuple(component.anchored() for component in point.components)
+        # A hint is in the coordinates of the start.
+        anchored = tuple(c.anchored() if search.hint is None else c for c in point.components)
         before = point.fit.criterion
         observed = promised < _FAR
         point, promised = search.descend(
