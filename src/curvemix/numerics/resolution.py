@@ -45,9 +45,12 @@ def needed_size(sums: TimeSums, n_curves: int, discrete: bool = False) -> tuple[
     power = fft.dct(estimate - coarse.T, norm="ortho")
     frequency = np.arange(n_cells)
     octave = (frequency >= cuts) & (frequency < 2 * cuts)
-    detail = np.abs(fft.idct(power * octave, norm="ortho")) / se
+    plain = np.abs(fft.idct(power * octave, norm="ortho"))
+    detail = plain / se
     peak, width = detail.max(axis=-1), octave.sum(axis=-1)
-    transient = peak > _LOCALISED * 1.4826 * np.median(detail, axis=-1)
+    # The noise at these frequencies may be the same at all times, or follow the total variance.
+    outlying = [a > _LOCALISED * 1.4826 * np.median(a, -1, keepdims=True) for a in (plain, detail)]
+    transient = (outlying[0] & outlying[1]).any(axis=-1)
     if discrete:
         transient &= peak > _BEYOND_A_STEP
     white = width / min(n_cells, len(times))
