@@ -15,7 +15,6 @@ from curvemix.numerics.regressors import Outer
 _LEAST_CAPTURED = 0.05
 # Relative error of the coefficients. It keeps rounding in noiseless data from being significant.
 _ROUNDING = 1e-13
-_POOLED_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,8 @@ class Uncertainty:
     df: float = np.inf
     least: np.ndarray | None = None
     """A covariance of the summed scores that no sampling variance may fall below, in blocks."""
+    pooled: float = 0.85
+    """The share of the sandwich's overall size to which that floor is raised."""
 
     @cached_property
     def _full(self) -> np.ndarray:
@@ -153,4 +154,4 @@ class Uncertainty:
         if self.least is None:
             return None
         least = contract(smoother.gain, contrast, self.least)
-        return least * max(1.0, _POOLED_SHARE * np.trace(sampling) / max(np.trace(least), 1e-300))
+        return least * max(1.0, self.pooled * np.trace(sampling) / max(np.trace(least), 1e-300))

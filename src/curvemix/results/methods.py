@@ -98,7 +98,8 @@ def _coefficients(model: RegressionModel) -> str:
     design = model.problem.design
     constant = ", ".join(np.array(design.columns)[design.constant])
     held = f" These were held constant over time: {constant}." if constant else ""
-    return f"Coefficient curves were expanded in {model.problem.spectrum.modes}, with {smoothing}.{held}"
+    basis = model.problem.spectrum.modes
+    return f"Coefficient curves were expanded in {basis}, with {smoothing}.{held}"
 
 
 def _random_part(model: RegressionModel) -> list[str]:

@@ -21,6 +21,8 @@ from curvemix.numerics.uncertainty import Uncertainty
 
 # Where events are few, a robust variance is kept above this share of the model's.
 _LEAST_SHARE = 0.3
+# Less than without random curves, which are Gaussian and make much of the error less skewed.
+_POOLED_SHARE = 0.65
 
 
 def average_covariances(roots: list[np.ndarray], q: int) -> list[np.ndarray]:
@@ -48,7 +50,7 @@ def mixed_uncertainty(
     pieces = structure.tiers[-1].pieces
     scores = sum(sum_by_unit(units, x, posterior.pulls[:, span]) for span, x in pieces)
     influence = multiply(fit.inverse, np.asarray(leverage.correct(np.asarray(scores))))
-    return Uncertainty(influence, None, leverage, least=least)
+    return Uncertainty(influence, None, leverage, least=least, pooled=_POOLED_SHARE)
 
 
 def _crossed(
@@ -81,6 +83,7 @@ def _crossed(
         covariance=fit.scale * fit.inverse if errors == "model" else None,
         df=df,
         least=least,
+        pooled=_POOLED_SHARE,
         factors=tuple(sandwiches),
     )
 
