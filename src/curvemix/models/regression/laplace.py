@@ -35,6 +35,8 @@ _MAX_PASSES = 200
 _MAX_RESTARTS = 4
 # Of the weighted sum of squared changes in the link, which is on the scale of the criterion.
 _TOLERANCE = 1e-5
+# Passes that creep, as under separation, settle for 0.03 standard errors after this many.
+_PATIENCE, _COARSE = 40, 1e-3
 _LONGEST_STEP = 3.0
 # The gain in the criterion for which the passes begin again from another covariance.
 _WORTHWHILE = 2e-4
@@ -106,12 +108,13 @@ def _iterate(
         else:
             size = np.vdot(step, reduction.whiten(0 * step, True) - reduction.whiten(step, True))
         previous, change = change, float(size)
-        if change < _TOLERANCE and covariance is not None:
+        tolerance = _TOLERANCE if passes < _PATIENCE else _COARSE
+        if change < tolerance and covariance is not None:
             record = OptimiserRecord(
                 _LAPLACE if own_curves else QUASI_LIKELIHOOD,
                 first.start,
                 _criterion(problem, posterior, curves + step) if own_curves else np.nan,
-                *(tick.done - start, passes, change, _TOLERANCE),
+                *(tick.done - start, passes, change, tolerance),
                 reason="the fitted curves stopped changing",
             )
             if found is not None and found[-1].criterion < record.criterion:
