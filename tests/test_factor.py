@@ -66,6 +66,18 @@ def test_one_channel_is_predicted_from_the_other(fit):
     assert inside.mean() == pytest.approx(0.9, abs=0.03)
 
 
+def test_predictions_allow_for_what_too_few_factors_leave(fit):
+    assert "smooth variation" not in fit.summary()
+    scenario = Scenario(n=150, points=30, noise_sd=(0.1, 0.1))
+    short, new = quick(scenario.table(0), "x + y", n_components=1), scenario.curves(1)
+    assert "smooth variation" in short.summary()
+    errors = [
+        np.nanstd(short.predict(new, remainder=used)["estimate"][: new.n_points] - new.flat("x"))
+        for used in (True, False)
+    ]
+    assert errors[0] < 0.11 < 0.3 < errors[1]
+
+
 def test_a_curve_without_values_gets_the_population_curve(fit):
     predicted = fit.predict(cm.Curves.from_covariates({"arm": "a"}, fit.grid))
     intercept = fit.coef().query("term == 'Intercept'")

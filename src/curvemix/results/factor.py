@@ -188,9 +188,16 @@ class FactorResult(FactorTables, Result):
         }
         shares = self.eigenvalues / self._eigen[2]
         components = {"component": self.scores.columns, "eigenvalue": self.eigenvalues}
+        notes = ["Limits are 95% credible."]
+        notes += [
+            f"About {1 - own.noise_variance / model.draws.variance[..., d].mean():.0%} of the "
+            f"noise variance of {self.channels[d]} is smooth variation that the factors leave. "
+            "predict() allows for it; other intervals do not, and more components would help."
+            for d, own in model.remainders.items()
+        ]
         sections = [
             Section("Model", facts),
-            Section("Channels", table=pd.DataFrame(channels), notes=["Limits are 95% credible."]),
+            Section("Channels", table=pd.DataFrame(channels), notes=notes),
             Section("Components", table=pd.DataFrame(components | {"share": shares})),
         ]
         if self.selection is not None:

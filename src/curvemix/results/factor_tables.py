@@ -82,7 +82,12 @@ class FactorTables(FactorDraws):
         return self._curves({name: weights}, grid, level)
 
     def predict(
-        self, new: Curves | None = None, grid: Any = None, level: float = 0.95, noise: bool = False
+        self,
+        new: Curves | None = None,
+        grid: Any = None,
+        level: float = 0.95,
+        noise: bool = False,
+        remainder: bool = True,
     ) -> pd.DataFrame:
         """Every channel of the curves `new`, by default those fitted, from their observed values.
 
@@ -90,6 +95,9 @@ class FactorTables(FactorDraws):
         that is NaN or absent is predicted from the others. With `group`, a participant's curves
         in `new` inform each other. Intervals are normal, with the posterior's mean and SD, and
         are for the smooth curve, or with `noise` for a new observation.
+
+        If the factors leave smooth variation in a channel, which the summary reports, it is
+        predicted too. ``remainder=False`` takes it for white noise, as the sampler does.
         """
         check_share("level", level)
         problem, design = self.model.problem, self.model.problem.design
@@ -113,9 +121,9 @@ class FactorTables(FactorDraws):
         used = np.isin(curve, rows)
         estimate, se = np.full((2, len(self.channels), len(t)), np.nan)
         position = np.searchsorted(rows, curve[used])
-        estimate[:, used], se[:, used] = predict_points(self.model, sums, position, t[used])
-        if noise:
-            se = np.sqrt(se**2 + self.noise_variance[:, None])
+        estimate[:, used], se[:, used] = predict_points(
+            self.model, sums, position, t[used], noise, remainder
+        )
         estimate, se, curve = estimate.ravel(), se.ravel(), np.tile(curve, len(self.channels))
         half = se * t_quantile(np.inf, 1 - level)
         ids = {name: data.covariates[name].array.take(curve) for name in data.curve_columns}

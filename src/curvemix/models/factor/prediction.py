@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from curvemix.models.factor.record import FactorModel
@@ -14,11 +16,25 @@ _WORK_CELLS = 2**22
 
 
 def predict_points(
-    model: FactorModel, sums: Sums, curve: np.ndarray, t: np.ndarray
+    model: FactorModel, sums: Sums, curve: np.ndarray, t: np.ndarray, noise: bool, remainder: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(channel, point) means and SDs without noise, in the data's units."""
+    """(channel, point) means and SDs, in the data's units."""
     problem = model.problem
-    mean, covariance = _coefficient_moments(model, sums)
+    remainders = model.remainders if remainder else {}
+    grams, products, noises = sums.grams.copy(), sums.products.copy(), model.draws.variance.copy()
+    updates = {}
+    for d, own in remainders.items():
+        # Integrating out the remainder only shrinks the sums that the scores see.
+        gram, product = sums.grams[0, d].T, sums.products[0, d].T[..., None]
+        shrink, spread = own.condition(gram)
+        grams[0, d], products[0, d] = (shrink @ gram).T, (shrink @ product)[..., 0].T
+        noises[..., d] = own.noise_variance
+        updates[d] = shrink, spread, spread @ product / own.noise_variance
+    shrunk = replace(sums, grams=grams, products=products)
+    mean, covariance = _coefficient_moments(model, shrunk, noises)
+    for d, (shrink, spread, pull) in updates.items():
+        mean[d] = (shrink.mT @ mean[d, :, :, None] + pull)[..., 0]
+        covariance[d] = shrink.mT @ covariance[d] @ shrink + spread
     estimate, variance = np.empty((2, len(mean), len(t)))
     step = max(1, _WORK_CELLS // covariance[:, 0].size)
     for start in range(0, len(t), step):
@@ -28,15 +44,17 @@ def predict_points(
         variance[:, part] = np.vecdot(
             (covariance[:, curve[part]] @ basis[..., None])[..., 0], basis
         )
+    variance += noise * noises.mean(axis=(0, 1))[:, None]
     scale = problem.scale[:, None]
     return estimate * scale + problem.shift[:, None], np.sqrt(np.maximum(variance, 0)) * scale
 
 
-def _coefficient_moments(model: FactorModel, sums: Sums) -> tuple[np.ndarray, np.ndarray]:
+def _coefficient_moments(
+    model: FactorModel, sums: Sums, noises: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The (channel, curve, M) mean of each curve's coefficients, and their covariance."""
     coefficients, noise = (
-        part.reshape(-1, *part.shape[2:])
-        for part in (model.draws.coefficients, model.draws.variance)
+        part.reshape(-1, *part.shape[2:]) for part in (model.draws.coefficients, noises)
     )
     kept = np.arange(0, len(noise), -(-len(noise) // _MOST_DRAWS))
     rng, (p, n) = np.random.default_rng(model.schedule.seed), sums.x.shape

@@ -28,7 +28,10 @@ def choose_ranks(
     rng: np.random.Generator,
     check_size: Callable[[Ranks], None],
 ) -> tuple[Ranks, pd.DataFrame]:
-    """Add a factor at a time, while the gain exceeds its standard error. Also list all tried."""
+    """Add factors while they gain, then take the fewest within a standard error of the best.
+
+    A few odd curves can make any one step's gain uncertain, so that does not end the search.
+    """
     n_units = len(problem.sums.first)
     folds = rng.permutation(n_units) % min(FOLDS, n_units)
     ranks, rows = tuple(rank or 1 for rank in wanted), []
@@ -38,7 +41,7 @@ def choose_ranks(
     with Progress("Choosing the number of components") as step:
         best = _held_out(problem, ranks, folds, rng, step)
         rows.append((ranks, best.sum() - jacobian, np.nan, np.nan))
-        growing = True
+        growing, path = True, {ranks: best}
         while growing:
             growing = False
             for level in free[::-1]:
@@ -47,10 +50,13 @@ def choose_ranks(
                 larger = tuple(rank + (k == level) for k, rank in enumerate(ranks))
                 check_size(larger)
                 density = _held_out(problem, larger, folds, rng, step)
-                gain, se = (density - best).sum(), (density - best).std(ddof=1) * n_units**0.5
+                gain, se = _total(density - best)
                 rows.append((larger, density.sum() - jacobian, gain, se))
-                if gain > se:
+                if gain > 0:
                     ranks, best, growing = larger, density, True
+                    path[ranks] = best
+    losses = {tried: _total(best - density) for tried, density in path.items()}
+    ranks = next(tried for tried, (loss, se) in losses.items() if loss <= se)
     if any(ranks[level] == MOST_CHOSEN for level in free):
         warn(
             f"Held-out prediction was still improving at {MOST_CHOSEN} components, where the "
@@ -61,6 +67,11 @@ def choose_ranks(
     if len(ranks) == 1:
         table["n_components"] = [tried[0] for tried in table["n_components"]]
     return ranks, table
+
+
+def _total(gains: np.ndarray) -> tuple[float, float]:
+    """The sum over units, and its standard error."""
+    return float(gains.sum()), float(gains.std(ddof=1) * len(gains) ** 0.5)
 
 
 def _held_out(

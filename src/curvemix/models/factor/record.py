@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from curvemix.models.factor.options import Schedule
 from curvemix.models.factor.problem import Problem
+from curvemix.numerics.factor.remainder import Remainder, find_remainder
 from curvemix.numerics.factor.sampler import State
 from curvemix.numerics.factor.sums import level_slices
 
@@ -37,6 +39,24 @@ class FactorModel:
     def noise_sd(self) -> np.ndarray:
         """(chain, draw, channel)"""
         return np.sqrt(self.draws.variance) * self.problem.scale
+
+    @cached_property
+    def remainders(self) -> dict[int, Remainder]:
+        """By channel, any smooth variation left in the residuals. None is sought at given noise."""
+        sums, draws, found = self.problem.sums, self.draws, {}
+        if self.problem.prior.noise_variance is not None:
+            return {}
+        p, count = len(sums.x), draws.variance[..., 0].size
+        for d, own in enumerate(np.moveaxis(draws.coefficients, 2, 0)):
+            fitted = np.tensordot(draws.scores, own[:, :, p:], ([0, 1, 2], [0, 1, 2])) / count
+            fitted += sums.x.T @ own[:, :, :p].mean(axis=(0, 1))
+            grams, products = np.ascontiguousarray(sums.grams[0, d].T), sums.products[0, d].T
+            left = products - (grams @ fitted[..., None])[..., 0]
+            squares = sums.squares[0, d].sum() - np.vdot(fitted, products + left)
+            points = sums.counts[0, d].sum()
+            if squares > 1e-8 * points and (one := find_remainder(grams, left, squares, points)):
+                found[d] = one
+        return found
 
     def combination(self, weights: np.ndarray, t: np.ndarray) -> np.ndarray:
         """(chain, draw, channel, time) a weighted sum of the coefficient curves."""
