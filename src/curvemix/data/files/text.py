@@ -64,7 +64,7 @@ def read_text(
                 _skip(file, start - 1),
                 sep=separator,
                 names=range(len(header)),
-                dtype={at: "category" for at in range(len(header)) if at not in measured},
+                dtype={at: object for at in range(len(header)) if at not in measured},
                 decimal=decimal or ".",
                 na_values=[*cells.MISSING, *missing],
                 keep_default_na=False,

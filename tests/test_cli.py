@@ -1,0 +1,182 @@
+"""The command line, from a file to a folder of results."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import curvemix as cm
+from curvemix.cli import commands, main
+from curvemix.cli.output import staged, write_csv
+from curvemix.compare import Comparison, Finding, Row
+
+FIT = 'fit wide.csv "y ~ group" --out out'
+
+
+@pytest.fixture(autouse=True)
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = cm.simulate.fmm(n_subjects=8, n_trials=4, n_points=12).data
+    data = data.assign(x=np.random.default_rng(0).normal(size=(32, 12)))
+    data.to_wide().to_csv("wide.csv", index=False)
+    data.to_long().to_csv("long.csv.gz", index=False)
+    return data
+
+
+@pytest.fixture
+def run(capsys):
+    return lambda line: (main(shlex.split(line)), *capsys.readouterr())
+
+
+@pytest.fixture
+def quick_report(monkeypatch):
+    monkeypatch.setattr(cm.RegressionResult, "report", lambda _, path: path.write_text("page"))
+
+
+def contents(folder="."):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def test_results_are_the_librarys(run, study):
+    line = 'fit long.csv.gz "y ~ condition + (1 | subject)" --time t --curve subject,trial'
+    status, out, _ = run(f"{line} --out new/results/")
+    fit = cm.fmm("y ~ condition + (1 | subject)", study)
+    assert status == 0 and out.startswith(fit.title)
+    written = pd.read_csv("new/results/coefficients.csv")
+    np.testing.assert_allclose(written["estimate"], fit.coef()["estimate"], atol=1e-6)
+    assert {path.stem for path in Path("new/results").glob("*.csv")} == set(fit.tables())
+    assert "<html" in Path("new/results/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ('fit wide.csv "y ~ group" --grid -2,3 --cyclic 6 --basis 5', "t from -2 to 3"),
+        ('fit wide.csv "y ~ x" --cluster subject', cm.ConcurrentResult.title),
+        ('fit wide.csv "y ~ group + offset(x)"', cm.RegressionResult.title),
+        ('fit wide.csv "y ~ group" --missing subject=1 --cluster subject', "28 of 32 used"),
+        ("fpca wide.csv y --components 2", cm.FPCAResult.title),
+        ("mfpca wide.csv y --group subject --components 1,2", cm.MFPCAResult.title),
+        ('factor wide.csv "x + y" --components 1 --draws 50 --warmup 20', cm.FactorResult.title),
+    ],
+)
+def test_commands(run, line, shown):
+    status, out, err = run(line)
+    assert status == 0 and shown in out
+    assert all(line.startswith("Warning: ") for line in err.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("fit absent.csv y", 1, "no file 'absent.csv'"),
+        ("fit long.csv.gz y", 1, "give --time and --curve"),
+        ("fit long.csv.gz y --time t --curve subject", 1, "missing from --curve subject?"),
+        ('fit wide.csv "y ~ gruop"', 1, "Did you mean 'group'?"),
+        ('fit wide.csv "y ~ (1 | subject)" --cluster subject', 1, "--cluster does not apply"),
+        ("fit wide.csv y --errors gls --family poisson", 1, "--errors gls is for"),
+        ("mfpca wide.csv y", 2, "--group"),
+    ],
+)
+def test_an_error_is_one_line_and_leaves_nothing(run, line, status, message):
+    before = contents()
+    found, out, err = run(f"{line} --out a/b")
+    assert (found, out, err.count("\n")) == (status, "", 1) and message in err
+    assert contents() == before
+
+
+def test_only_our_results_are_replaced_and_only_on_request(run, quick_report):
+    with staged(Path("out"), False) as folder:
+        (folder / "stale.csv").write_text("old")
+    Path("out/notes.csv").write_text("mine")
+    assert "--overwrite" in run("fit absent.csv y --out out")[2]
+    assert "did not write" in run("fit absent.csv y --out . --overwrite")[2]
+    assert run(f"{FIT} --overwrite")[0] == 0
+    assert Path("out/notes.csv").read_text() == "mine"
+    assert Path("out/report.html").exists() and not Path("out/stale.csv").exists()
+
+
+def test_a_file_of_the_same_name_is_kept():
+    with staged(Path("out"), False):
+        pass
+    Path("out/a.csv").write_text("mine")
+    with pytest.raises(cm.OptionError, match=r"a\.csv"), staged(Path("out"), True) as folder:
+        (folder / "a.csv").write_text("new")
+    assert Path("out/a.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("moves", range(4))
+def test_an_interrupted_replacement_is_undone(monkeypatch, moves):
+    with staged(Path("out"), False) as folder:
+        (folder / "a.csv").write_text("old")
+    before, count = contents(), iter(range(100))
+
+    def rename(source, destination):
+        os.rename(source, destination)
+        if next(count) == moves:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(KeyboardInterrupt), staged(Path("out"), True) as folder:
+        (folder / "a.csv").write_text("new")
+    assert contents() == before
+
+
+def test_ctrl_c_while_writing(run, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cm.RegressionResult, "report", interrupt)
+    before = contents()
+    assert run(FIT)[0] == 130 and contents() == before
+
+
+@pytest.mark.parametrize(
+    ("comparison", "status"),
+    [
+        (Comparison([Row("beta", "pffr", 0.0, 0.1, "rounding")]), 0),
+        (Comparison([Row("beta", "pffr", 1.0, 0.1, "rounding")]), 3),
+        (Comparison(failure="R stopped"), 4),
+    ],
+)
+def test_the_verdict_of_r_sets_the_status(run, quick_report, monkeypatch, comparison, status):
+    monkeypatch.setattr("curvemix.api.regression.require_r", lambda _: None)
+    monkeypatch.setattr(cm.RegressionResult, "_require_r", lambda _: None)
+    monkeypatch.setattr(cm.RegressionResult, "_compare", lambda _: comparison)
+    assert run(f"{FIT} --compare-r")[0] == status
+    assert Path("out/report.html").exists()
+
+
+def test_padded_ids_name_groups_and_declared_factors(run, study):
+    table = study.to_wide()
+    table["subject"] = [f"{code:03}" for code in pd.factorize(table["subject"])[0]]
+    table.to_csv("wide.csv", index=False)
+    assert run('fit wide.csv "y ~ condition + (1 | subject)"')[0] == 0
+    assert "C(subject)[T.007]" in run('fit wide.csv "y ~ C(subject)"')[1]
+    assert "write C(subject)" in run('fit wide.csv "y ~ subject"')[2]
+
+
+def test_labels_stay_text_and_numbers_stay_numbers():
+    labels = pd.Categorical(["=1+1", "-2", "@a", "b"])
+    write_csv(pd.DataFrame({"+name": labels, "x": [-1.5, 2, 3, 4]}), Path("a.csv"))
+    lines = ["'+name,x", "'=1+1,-1.5", "-2,2.0", "'@a,3.0", "b,4.0"]
+    assert Path("a.csv").read_text().splitlines() == lines
+
+
+def test_doctor(run, monkeypatch):
+    findings = [Finding("R", "4.3", "/r"), Finding("lme4", code="x", remedy="Install it.")]
+    monkeypatch.setattr(commands, "diagnose", lambda: findings)
+    status, out, _ = run("doctor")
+    assert status == 1 and "4.3 at /r" in out and "Install it." in out
+    findings.pop()
+    assert run("doctor")[0] == 0
+
+
+def test_as_a_module():
+    done = subprocess.run([sys.executable, "-m", "curvemix", "fit"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (2, "Error: Missing argument 'FILE'.\n")
