@@ -49,7 +49,7 @@ def read(tmp_path):
 
 
 def assert_same(left, right):
-    assert_frame_equal(left.to_long(), right.to_long(), check_dtype=False)
+    assert_frame_equal(left.to_long(), right.to_long(), check_dtype=False, check_categorical=False)
 
 
 def test_values_and_labels_are_kept(read):

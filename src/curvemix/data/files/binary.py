@@ -95,7 +95,7 @@ def _r_matrix(name: str, matrix: Any) -> pd.DataFrame:
     if times is None:
         times = np.arange(1.0, matrix.shape[1] + 1)
     if isinstance(matrix, np.ma.MaskedArray):
-        matrix = matrix.astype(float).filled(np.nan)
+        matrix = np.ma.filled(matrix.astype(float), np.nan)
     names = [f"{name}_{np.format_float_positional(time, trim='-')}" for time in times]
     return pd.DataFrame(matrix, columns=names)
 

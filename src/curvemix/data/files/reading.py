@@ -81,7 +81,7 @@ def read_curves(
     """
     _check_shape(time, curve, rescale_time, grid)
     ids = [] if curve is None else columns.as_names(curve)
-    by_column = dict(missing) if isinstance(missing, Mapping) else {None: missing}
+    by_column: dict[Any, Any] = dict(missing) if isinstance(missing, Mapping) else {None: missing}
     numbers, words = _codes(by_column.pop(None, None))
     options = {"table": table, "separator": separator, "decimal": decimal, "encoding": encoding}
     frame, labels = _read_table(Path(path).expanduser(), ids, words, skip_rows=skip_rows, **options)
