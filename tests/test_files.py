@@ -122,6 +122,11 @@ def test_missing_codes_spare_times_and_covariates(read):
         read(WIDE, missing=99)
 
 
+def test_a_comma_in_a_name_does_not_hide_semicolons(read):
+    text = SAME["decimal commas"](WIDE).replace("age", "age, years")
+    assert list(read(text).covariates["age, years"]) == [20.5, 31, -1]
+
+
 def test_rescaled_time(read):
     data = read(LONG, rescale_time=True, **SHAPES[LONG])
     assert list(data.points()[1]) == [0, 1, 0, 0.25, 1]

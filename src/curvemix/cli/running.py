@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 import warnings
 from collections.abc import Sequence
 
@@ -22,6 +23,8 @@ _REWORDED = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and give its exit status."""
+    # A scheduler's request to stop must clear up as Ctrl-C does.
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
         try:
@@ -38,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except click.Abort:
             click.echo("Interrupted.", err=True)
             return INTERRUPTED
+        finally:
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _say(kind: str, message: object) -> None:

@@ -28,7 +28,9 @@ def read_excel(
     _require("python_calamine", "excel", path)
     with pd.ExcelFile(path, engine="calamine") as book:
         names = book.sheet_names if table is None else [_choose("sheet", book.sheet_names, table)]
-        sheets = book.parse(names, header=None, dtype=object, keep_default_na=False, na_values=[""])
+        sheets = pd.read_excel(
+            book, names, header=None, dtype=object, keep_default_na=False, na_values=[""]
+        )
     sheet = sheets[_choose("sheet", [name for name in sheets if not sheets[name].empty], table)]
     sheet = sheet.set_axis(sheet.index + 1).iloc[skip_rows:].dropna(how="all")
     if len(sheet) < 2:

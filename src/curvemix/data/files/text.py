@@ -102,8 +102,10 @@ def _first_lines(file: IO[str], skip_rows: int) -> list[tuple[int, str]]:
 
 
 def _sniff(heading: str, line: int) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ";", ","]  # a name is likelier to hold a comma than the others
     try:
-        return csv.Sniffer().sniff(heading, ",;\t").delimiter
+        return sniffer.sniff(heading, ",;\t").delimiter
     except csv.Error:
         raise DataError(
             f"Line {line} ({heading.strip()[:40]!r}) is not a header with commas, semicolons or "
