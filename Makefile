@@ -7,12 +7,13 @@ CONDA ?= $(firstword $(shell for tool in micromamba mamba conda; do command -v $
 	$(MAMBA_EXE) $(CONDA_EXE))
 PYTEST_ARGS ?=
 
-.PHONY: help test demo lint validate clean
+.PHONY: help test demo lint docs validate clean
 
 help:
 	@echo "make demo      fit a simulated study, and write demo/results/report.html"
 	@echo "make test      run the tests that need no R"
 	@echo "make lint      run ruff and mypy"
+	@echo "make docs      build the manual in docs/_build/html, running its examples"
 	@echo "make validate  create a conda environment with R, and run the live comparisons"
 	@echo "make clean     remove both environments"
 
@@ -28,6 +29,11 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy src
+
+docs: $(VENV)/.docs
+	rm -rf docs/_build
+	$(VENV)/bin/python -m sphinx -M html docs docs/_build --fail-on-warning --quiet
+	@echo "Open docs/_build/html/index.html"
 
 # An R_HOME or R library meant for another R must not reach this one.
 validate: $(R_ENV)/.test
@@ -47,7 +53,7 @@ $(VENV)/.package: pyproject.toml $(VENV)/.created
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -e .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml $(VENV)/.created
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: pyproject.toml $(VENV)/.created
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -e ".[$*]"
 	@touch $@
 

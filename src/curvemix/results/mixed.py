@@ -131,7 +131,7 @@ class MixedResult(RegressionResult):
 
     @property
     def correlation_time(self) -> float | None:
-        """With ``residual="ar1"``, the tau in the noise's correlation exp(-|s - t| / tau)."""
+        """With ``residual="ar1"``, the tau in the noise's correlation ``exp(-|s - t| / tau)``."""
         return None if self._mixed.memory is None else float(np.exp(self._mixed.memory))
 
     @property
