@@ -1,0 +1,94 @@
+"""Imports point down the layers, and each delicate library stays in one package."""
+
+import ast
+from functools import cache
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import curvemix
+
+ROOT = Path(curvemix.__file__).parent
+
+# From the top down. A module may import its own layer, and those after it.
+LAYERS = [
+    "__main__",
+    "cli",
+    "__init__",
+    "api",
+    "results",
+    "report",
+    "compare",
+    "models",
+    "design",
+    "simulate",
+    "data",
+    "plotting",
+    "resampling",
+    "numerics",
+    "progress",
+    "errors",
+]
+CONFINED = {"rpy2": "compare", "formulaic": "design"}
+
+
+def imports(node, package):
+    """Every dotted name that running the code may import, inside functions too."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        module = resolve_name("." * node.level + (node.module or ""), package)
+        yield from (f"{module}.{alias.name}" for alias in node.names)
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+        yield from (name.value for name in node.args[:1] if isinstance(name, ast.Constant))
+    for_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+    for child in node.orelse if for_types else ast.iter_child_nodes(node):
+        yield from imports(child, package)
+
+
+def violations(path, source):
+    """The imports that the file at `path`, within the package, must not make."""
+    own, found = path.parts[0].removesuffix(".py"), []
+    for name in imports(ast.parse(source), ".".join(["curvemix", *path.parent.parts])):
+        library, part, *_ = [*name.split("."), "__init__"]
+        if library == "curvemix" and part != "__version__":
+            layer = part if part in LAYERS else "__init__"
+            if LAYERS.index(layer) < LAYERS.index(own):
+                found.append(name)
+        elif CONFINED.get(library, own) != own:
+            found.append(name)
+    return found
+
+
+@cache
+def sources():
+    return {path.relative_to(ROOT): path.read_text("utf-8") for path in ROOT.rglob("*.py")}
+
+
+def test_every_module_has_a_layer():
+    assert {path.parts[0].removesuffix(".py") for path in sources()} == set(LAYERS)
+
+
+def test_imports_point_down_and_libraries_stay_confined():
+    found = {str(path): violations(path, source) for path, source in sources().items()}
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    ("source", "allowed"),
+    [
+        ("from curvemix.numerics import bases", True),
+        ("from . import family", True),
+        ("if TYPE_CHECKING:\n    from curvemix.results import base", True),
+        ("if TYPE_CHECKING:\n    pass\nelse:\n    import curvemix.results", False),
+        ("def late():\n    from curvemix.results.base import Result", False),
+        ("from ..api import fosr", False),
+        ("from curvemix import fosr", False),
+        ("import curvemix", False),
+        ("importlib.import_module('rpy2.robjects')", False),
+        ("from formulaic import Formula", False),
+    ],
+)
+def test_the_check_sees_each_way_to_import(source, allowed):
+    assert (not violations(Path("models/example.py"), source)) == allowed
