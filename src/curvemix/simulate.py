@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from curvemix.data import Curves
 from curvemix.data.storage import Contents, Gridded, Ragged, Stored
-from curvemix.errors import OptionError, check_choice
+from curvemix.errors import OptionError, check_choice, check_count
 
 __all__ = ["MixedSimulation", "Simulation", "concurrent", "crossed", "fmm", "fosr"]
 
@@ -102,7 +102,7 @@ def fosr(
     >>> fosr(20, 30, effect="null").truth("age", [0.0, 0.5])
     array([0., 0.])
     """
-    _check_count("n_curves", n_curves)
+    check_count("n_curves", n_curves)
     _check_common(n_points, effect, missing, gaps)
     check_choice("errors", errors, ERRORS)
     rng = _generator(seed)
@@ -127,7 +127,7 @@ def concurrent(
     seed: Any = 0,
 ) -> Simulation:
     """Independent curves from ``y ~ x + age``, where x is itself a curve. Options as in `fosr`."""
-    _check_count("n_curves", n_curves)
+    check_count("n_curves", n_curves)
     _check_common(n_points, effect, missing, gaps)
     check_choice("errors", errors, ERRORS)
     rng = _generator(seed)
@@ -164,7 +164,7 @@ def fmm(
     >>> fmm(6, 4, 30).random_curves("condition", [0.0, 0.5]).shape
     (6, 2)
     """
-    _check_count("n_subjects", n_subjects)
+    check_count("n_subjects", n_subjects)
     lo, hi = _trial_range(n_trials)
     _check_common(n_points, effect, missing, gaps)
     sd = {
@@ -229,8 +229,8 @@ def crossed(
     a random intercept and slope, and items and trials an intercept. `family` is ``"gaussian"``,
     ``"binomial"`` or ``"poisson"``, with the truth on the link scale. The rest is as in `fosr`.
     """
-    _check_count("n_subjects", n_subjects)
-    _check_count("n_items", n_items)
+    check_count("n_subjects", n_subjects)
+    check_count("n_items", n_items)
     _check_common(n_points, effect, missing, gaps)
     check_choice("family", family, ("gaussian", "binomial", "poisson"))
     rng, t = _generator(seed), np.linspace(0, 1, n_points)
@@ -348,11 +348,6 @@ def _generator(seed: Any) -> np.random.Generator:
         raise OptionError(f"seed must be a non-negative integer, not {seed!r}.") from error
 
 
-def _check_count(name: str, value: Any) -> None:
-    if not isinstance(value, Integral) or value < 1:
-        raise OptionError(f"{name} must be a positive integer, not {value!r}.")
-
-
 def _check_sd(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
         raise OptionError(f"{name} must be zero or a positive number, not {value!r}.")
@@ -360,7 +355,7 @@ def _check_sd(name: str, value: Any) -> float:
 
 
 def _check_common(n_points: int, effect: str, missing: Any, gaps: str) -> None:
-    _check_count("n_points", n_points)
+    check_count("n_points", n_points)
     check_choice("effect", effect, EFFECTS)
     check_choice("gaps", gaps, GAPS)
     if not isinstance(missing, Real) or not 0 <= float(missing) < 1:
@@ -370,7 +365,7 @@ def _check_common(n_points: int, effect: str, missing: Any, gaps: str) -> None:
 def _trial_range(n_trials: Any) -> tuple[int, int]:
     ends = tuple(n_trials) if isinstance(n_trials, tuple | list) else (n_trials, n_trials)
     for end in ends:
-        _check_count("n_trials", end)
+        check_count("n_trials", end)
     if len(ends) != 2 or ends[0] > ends[1]:
         raise OptionError(f"n_trials must be a count, or (lo, hi) with lo <= hi, not {n_trials!r}.")
     return ends[0], ends[1]

@@ -10,11 +10,12 @@ import numpy as np
 from curvemix.compare.bridge import call_r
 from curvemix.compare.comparison import Comparison
 from curvemix.compare.diagnosis import r_versions
-from curvemix.compare.pairs import Answer, Pair
+from curvemix.compare.pairs import Answer, Pair, search_notes
 from curvemix.errors import ComparisonWarning, RError, warn
 from curvemix.models.components.likelihood import LikelihoodFit
 from curvemix.models.components.record import ComponentModel
 from curvemix.models.components.scores import Components, Sample
+from curvemix.numerics.grids import evenly_chosen
 from curvemix.plotting.comparison import Panel
 
 R_FUNCTION = "lme4::mkLmerDevfun"
@@ -94,8 +95,7 @@ def _names(model: ComponentModel) -> tuple[str, ...]:
 
 
 def _times(model: ComponentModel, count: int = _N_TIMES) -> np.ndarray:
-    last = len(model.times) - 1
-    return model.times[np.linspace(0, last, min(last + 1, count)).round().astype(int)]
+    return evenly_chosen(model.times, count)
 
 
 def _arguments(model: ComponentModel) -> dict[str, Any]:
@@ -198,15 +198,4 @@ def _notes(answer: Answer) -> list[str]:
         "Distances are absolute for the criterion. The mean's is relative to the curves' largest "
         "SD, a covariance's to its largest value, and predicted curves' to their level's SD.",
     ]
-    if criteria := answer.get("criteria"):
-        outcome = (
-            f"Restarted from Python's solution, R reached {criteria['restarted']:.6f}, and the "
-            "verdict is against that fit."
-            if "restarted" in criteria
-            else "The verdict is against R's own."
-        )
-        notes.append(
-            f"The two searches stopped apart. The criterion (lower is better) is "
-            f"{criteria['r']:.6f} in R and {criteria['python']:.6f} in Python. {outcome}"
-        )
-    return notes + [f"R warned: {warning}" for warning in answer["warnings"]]
+    return notes + search_notes(answer)

@@ -27,7 +27,7 @@ class FosrCall:
         self.problem, self.at = problem, at
         self.n_points = problem.equations.n_points
         self.n_coefficients = int(problem.equations.active.sum())
-        data, constant = observations(problem), problem.design.constant
+        data, constant = _data_arguments(problem), problem.design.constant
         ones = np.abs(data["x"][..., 0] - 1) < 1e-12
         self._intercept = bool(ones.all() and not constant[0])
         slopes = slice(int(self._intercept), None)
@@ -106,7 +106,7 @@ def _used_points(
     return curve[seen], t[seen], x[seen], {name: own[seen] for name, own in values.items()}
 
 
-def observations(problem: Problem) -> dict[str, np.ndarray]:
+def _data_arguments(problem: Problem) -> dict[str, np.ndarray]:
     """R's `x`, `y`, `time`, `offset` and `trials`, with `curve` unless the curves share a grid."""
     curve, t, columns, values = _used_points(problem)
     shape = len(problem.design.rows), len(problem.times)

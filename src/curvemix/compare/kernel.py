@@ -11,6 +11,7 @@ from curvemix.compare.fosr_call import flat_points
 from curvemix.compare.pairs import Answer, Pair
 from curvemix.errors import RError
 from curvemix.models.regression.record import RegressionModel
+from curvemix.numerics.grids import evenly_chosen
 from curvemix.plotting.comparison import Panel
 
 _MOST_TIMES = 50
@@ -42,7 +43,7 @@ def ask_r(model: RegressionModel) -> Answer:
     fit = model.kernel
     assert fit is not None
     _, t, y, x = flat_points(model.problem)
-    at = fit.nodes[np.unique(np.linspace(0, len(fit.nodes) - 1, _MOST_TIMES).round().astype(int))]
+    at = evenly_chosen(fit.nodes, _MOST_TIMES)
     options = {name: getattr(fit, name) for name in ("method", "kernel", "bandwidth", "degree")}
     skip = fit.filled if len(fit.filled) else None
     value = call_r("kernel", "concurrent_kernel", x=x, y=y, time=t, at=at, skip=skip, **options)

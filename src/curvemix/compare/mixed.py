@@ -11,7 +11,6 @@ from curvemix.compare.bridge import RResult, call_r
 from curvemix.compare.comparison import Comparison, Row
 from curvemix.compare.diagnosis import r_versions
 from curvemix.compare.mixed_arguments import (
-    memory_bounds,
     model_arguments,
     solution,
     usual_arguments,
@@ -25,10 +24,11 @@ from curvemix.compare.mixed_quantities import (
     sources,
     term_sizes,
 )
-from curvemix.compare.pairs import Answer, Pair
+from curvemix.compare.pairs import Answer, Pair, search_notes
 from curvemix.errors import ComparisonWarning, RError, warn
 from curvemix.models.regression.mixed import MixedFit
 from curvemix.models.regression.record import RegressionModel
+from curvemix.numerics.grids import evenly_chosen
 from curvemix.numerics.mixed.covariance import SHAPE_BOUNDS
 from curvemix.plotting.comparison import Panel
 
@@ -88,7 +88,8 @@ def ask_r(model: RegressionModel) -> Answer:
             more |= working_arguments(problem, mixed) if is_working(mixed) else {}
             return read(call_r("mixed_family", function, **arguments, **more))
         if function == "mixed_deviance":
-            more["memory_bounds"] = None if mixed.memory is None else memory_bounds(problem)
+            serial = mixed.likelihood.serial
+            more["memory_bounds"] = None if serial is None else np.array(serial.bounds)
         return read(call_r("mixed", function, **arguments, reml=reml, **more))
 
     try:
@@ -134,7 +135,7 @@ def _times(model: RegressionModel) -> np.ndarray:
     """The observed times or, if they far outnumber the basis functions, an even share of them."""
     times, structure = model.problem.times, _mixed(model).structure
     most = max(structure.modes.size, model.problem.spectrum.modes.size) * 2
-    return times[np.linspace(0, len(times) - 1, min(len(times), most)).round().astype(int)]
+    return evenly_chosen(times, most)
 
 
 def _choose_function(model: RegressionModel) -> str:
@@ -227,15 +228,4 @@ def _notes(mixed: MixedFit, answer: Answer) -> list[str]:
             "The covariance judged is the parametrised one that enters the likelihood. The "
             "surfaces that a fit reports refine it with the data."
         )
-    if criteria := answer.get("criteria"):
-        outcome = (
-            f"Restarted from Python's solution, R reached {criteria['restarted']:.6f}, and the "
-            "verdict is against that fit."
-            if "restarted" in criteria
-            else "The verdict is against R's own."
-        )
-        notes.append(
-            f"The two searches stopped apart. The criterion (lower is better) is "
-            f"{criteria['r']:.6f} in R and {criteria['python']:.6f} in Python. {outcome}"
-        )
-    return notes + [f"R warned: {warning}" for warning in answer["warnings"]]
+    return notes + search_notes(answer)

@@ -33,12 +33,6 @@ def long_columns(problem: Problem, blocks: Iterable[tuple[Points, Columns]]) -> 
     return {name: values[order] for name, values in joined.items()}
 
 
-def observations(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The curve, time and value, less any offset, of every observed point."""
-    long = long_columns(problem, ((points, {}) for points in problem.points()))
-    return long["curve"], long["t"], long["y"]
-
-
 def ordered_components(mixed: MixedFit) -> list[Component]:
     """In lme4's order, more groups first: the curves' own deviation, then each factor's."""
     counts = [*(len(factor.levels) for factor in mixed.structure.factors), np.inf]
@@ -119,14 +113,6 @@ def working_arguments(problem: Problem, mixed: MixedFit) -> dict[str, Any]:
     return {"link": long["link"], "variance": long["variance"]}
 
 
-def memory_bounds(problem: Problem) -> np.ndarray:
-    """Limits of log(tau): from no correlation at all, to nearly perfect along a whole curve."""
-    curve, t, _ = observations(problem)
-    gaps = np.diff(t)[np.diff(curve) == 0]
-    longest = np.bincount(curve[1:][np.diff(curve) == 0], gaps).max()
-    return np.log([gaps.min() / 20, 1000 * longest])
-
-
 def solution(mixed: MixedFit) -> dict[str, Any]:
     """Python's covariance parameters as a start for R."""
     parameters = []
@@ -141,7 +127,8 @@ def solution(mixed: MixedFit) -> dict[str, Any]:
 def usual_arguments(problem: Problem) -> dict[str, Any]:
     """For r_reference/mixed_usual.R, in the user's own columns."""
     design = problem.design
-    curve, t, y = observations(problem)
+    long = long_columns(problem, ((points, {}) for points in problem.points()))
+    curve, t, y = long["curve"], long["t"], long["y"]
     intercept = bool(design.columns[0] == "Intercept" and not design.constant[0])
     random = [
         {"groups": factor.codes + 1, "slope": None if name == "Intercept" else z}

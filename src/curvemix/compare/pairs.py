@@ -48,3 +48,20 @@ class Pair:
         """The line of a comparison's table."""
         judgement = self.distance, self.tolerance, self.reason
         return Row(self.quantity, r_function, *judgement, python_seconds, r_seconds)
+
+
+def search_notes(answer: Answer) -> list[str]:
+    """Say if R's optimiser stopped apart from Python's, and pass on R's warnings."""
+    notes = []
+    if criteria := answer.get("criteria"):
+        outcome = (
+            f"Restarted from Python's solution, R reached {criteria['restarted']:.6f}, and the "
+            "verdict is against that fit."
+            if "restarted" in criteria
+            else "The verdict is against R's own."
+        )
+        notes.append(
+            f"The two searches stopped apart. The criterion (lower is better) is "
+            f"{criteria['r']:.6f} in R and {criteria['python']:.6f} in Python. {outcome}"
+        )
+    return notes + [f"R warned: {warning}" for warning in answer["warnings"]]

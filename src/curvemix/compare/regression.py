@@ -17,6 +17,7 @@ from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel
 from curvemix.numerics.bases import Subspace
+from curvemix.numerics.grids import evenly_chosen
 from curvemix.numerics.mode_blocks import combine_rows
 from curvemix.numerics.penalised import fit_penalised
 from curvemix.plotting.comparison import Panel
@@ -172,7 +173,7 @@ def _times(model: RegressionModel) -> np.ndarray:
     """The observed times or, if they far outnumber the basis functions, an even share of them."""
     times = model.problem.times
     most = max(50, 3 * model.problem.spectrum.modes.size)
-    return times[np.linspace(0, len(times) - 1, min(len(times), most)).round().astype(int)]
+    return evenly_chosen(times, most)
 
 
 def _usual_rows(model: RegressionModel, seconds: float, at: np.ndarray) -> list[Row]:

@@ -29,7 +29,7 @@ class Result(ABC):
     comparison: Comparison | None = None
     """The refit in R, once `compare_r` has been asked for."""
     _plots: tuple[str, ...]
-    """The kinds of plot; each has a `plot_` method."""
+    """The kinds of plot, the main one first; each has a `plot_` method."""
 
     @property
     @abstractmethod
@@ -96,7 +96,9 @@ class Result(ABC):
         target.write_text(report_html(self), encoding="utf-8")
         return target
 
-    def _draw(self, kind: str, options: dict[str, Any]) -> Figure:
+    def plot(self, kind: str | None = None, **options: Any) -> Figure:
+        """Draw the main view of the fit, or another `kind`: see the `plot_` methods."""
+        kind = self._plots[0] if kind is None else kind
         check_choice("plot", kind, self._plots)
         draw = getattr(self, f"plot_{kind}")
         valid = signature(draw).parameters
@@ -105,6 +107,12 @@ class Result(ABC):
                 problem = unknown_name(f"option of the {kind} plot", name, valid)
                 raise OptionError(problem if valid else f"The {kind} plot has no options.")
         return draw(**options)
+
+    @property
+    def _drawn_curves(self) -> np.ndarray:
+        """Up to nine of the curves used, evenly spread."""
+        rows = self.design.rows
+        return rows[np.unique(np.linspace(0, len(rows) - 1, 9).astype(int))]
 
     def _data_section(self) -> Section:
         design = self.design

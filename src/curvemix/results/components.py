@@ -14,7 +14,8 @@ from curvemix.models.components.record import ComponentModel
 from curvemix.models.components.scores import Sample
 from curvemix.report.sections import Section
 from curvemix.results.components_base import ComponentResult
-from curvemix.results.components_level import Level, curve_index, score_table
+from curvemix.results.components_level import Level, score_table
+from curvemix.results.labels import curve_index
 
 
 class FPCAResult(ComponentResult, Level):

@@ -36,6 +36,7 @@ from curvemix.report.sections import Section
 from curvemix.results.base import Result
 from curvemix.results.components_bootstrap import ComponentBootstrap
 from curvemix.results.components_level import Level, component_names
+from curvemix.results.labels import point_table
 from curvemix.results.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -179,8 +180,7 @@ class ComponentResult(Result):
         half = se * t_quantile(np.inf, 1 - level)
         columns = {"t": t, "estimate": estimate, "se": se, "lower": estimate - half}
         columns |= {"upper": estimate + half, "band_lower": estimate - band}
-        ids = {name: data.covariates[name].array.take(curve) for name in data.curve_columns}
-        return pd.DataFrame((ids or {"curve": curve}) | columns | {"band_upper": estimate + band})
+        return point_table(data, curve, columns | {"band_upper": estimate + band})
 
     def bootstrap(
         self, draws: int = 200, seed: int = 0, n_jobs: int | None = None
@@ -221,10 +221,6 @@ class ComponentResult(Result):
             )
         return values, se, failed
 
-    def plot(self, kind: str = "components", **options: Any) -> Figure:
-        """Draw the components, or another view of the fit: see the `plot_` methods."""
-        return self._draw(kind, options)
-
     def plot_components(self, n_components: int = 3) -> Figure:
         """The mean, plus and minus two standard deviations of each level's first components."""
         check_count("n_components", n_components)
@@ -263,7 +259,7 @@ class ComponentResult(Result):
     def plot_fitted(self, curves: Any = None) -> Figure:
         """Some curves (by default nine), each with its reconstruction and 95% simultaneous band."""
         design, fitted = self.design, Sample.fitted(self.model)
-        rows = design.rows[np.unique(np.linspace(0, len(design.rows) - 1, 9).astype(int))]
+        rows = self._drawn_curves
         if curves is not None:
             chosen = matching(curves, design.data.covariates) if isinstance(curves, str) else curves
             rows = positions(chosen, len(design.data))

@@ -8,19 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curvemix.data import Curves
 from curvemix.models.components.scores import Components
 from curvemix.results.timeline import Timeline
 
 
 def component_names(count: int) -> list[str]:
     return [f"PC{k + 1}" for k in range(count)]
-
-
-def curve_index(data: Curves) -> pd.Index:
-    """The curves' ids, or else their positions."""
-    ids = list(data.curve_columns)
-    return data.covariates.set_index(ids).index if ids else pd.RangeIndex(len(data), name="curve")
 
 
 def score_table(values: np.ndarray, index: pd.Index, rows: np.ndarray | slice) -> pd.DataFrame:

@@ -23,6 +23,7 @@ from curvemix.errors import (
 from curvemix.models.factor.diagnostics import complaint, diagnose
 from curvemix.models.factor.ranks import FOLDS
 from curvemix.models.factor.record import FactorModel
+from curvemix.numerics.grids import even_grid
 from curvemix.plotting import factor as plots
 from curvemix.report.sections import Section
 from curvemix.results.base import Result
@@ -97,10 +98,6 @@ class FactorResult(FactorTables, Result):
             dims={name: dims for name, (_, dims) in posterior.items()},
         )
 
-    def plot(self, kind: str | None = None, **options: Any) -> Figure:
-        """Draw the mean path, or another view of the fit: see the `plot_` methods."""
-        return self._draw(self._plots[0] if kind is None else kind, options)
-
     def plot_path(self, channels: Sequence[str] | None = None, level: float = 0.95) -> Figure:
         """The mean of two channels in their plane, with draws and credible ellipses."""
         check_share("level", level)
@@ -156,7 +153,7 @@ class FactorResult(FactorTables, Result):
 
     @property
     def _drawn_times(self) -> np.ndarray:
-        return np.linspace(*self.model.problem.span, 101)
+        return even_grid(*self.model.problem.span)
 
     def _require_r(self) -> None:
         require_r(PACKAGES)

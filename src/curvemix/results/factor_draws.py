@@ -12,7 +12,8 @@ from curvemix.errors import OptionError, check_choice
 from curvemix.models.factor.problem import MOST_BYTES, Problem
 from curvemix.models.factor.record import FactorModel
 from curvemix.numerics.components.eigen import covariance_root, decompose, trapezoid_weights
-from curvemix.results.components_level import curve_index, score_table
+from curvemix.results.components_level import score_table
+from curvemix.results.labels import curve_index
 from curvemix.results.timeline import Timeline
 
 _MOST_TIMES = 50

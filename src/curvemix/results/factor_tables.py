@@ -15,6 +15,7 @@ from curvemix.errors import DataError, check_choice, check_share, first_few
 from curvemix.models.factor.prediction import predict_points
 from curvemix.numerics.estimate import t_quantile
 from curvemix.results.factor_draws import FactorDraws
+from curvemix.results.labels import point_table
 
 
 def draws_table(draws: np.ndarray, t: np.ndarray, level: float, **labels: str) -> pd.DataFrame:
@@ -126,11 +127,10 @@ class FactorTables(FactorDraws):
         )
         estimate, se, curve = estimate.ravel(), se.ravel(), np.tile(curve, len(self.channels))
         half = se * t_quantile(np.inf, 1 - level)
-        ids = {name: data.covariates[name].array.take(curve) for name in data.curve_columns}
         columns = {"channel": np.repeat(self.channels, len(t)), "t": np.tile(t, len(self.channels))}
         columns |= {"estimate": estimate, "se": se}
         columns |= {"lower": estimate - half, "upper": estimate + half}
-        return pd.DataFrame((ids or {"curve": curve}) | columns)
+        return point_table(data, curve, columns)
 
     def _curves(self, weights: Mapping[str, np.ndarray], grid: Any, level: float) -> pd.DataFrame:
         t, tables = self._timeline.read(grid), []

@@ -18,6 +18,7 @@ from curvemix.numerics.regressors import times
 from curvemix.plotting import regression as plots
 from curvemix.report.sections import Section
 from curvemix.results.coefficients import CoefficientResult
+from curvemix.results.labels import point_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -86,8 +87,7 @@ class RegressionResult(CoefficientResult):
                 name: family.inverse_link(link[name]) for name in ("estimate", "lower", "upper")
             }
             columns = {"t": t, **columns, "link": link["estimate"], "link_se": link["se"]}
-        ids = {name: new.covariates[name].array.take(curve) for name in new.curve_columns}
-        return pd.DataFrame((ids or {"curve": curve}) | columns)
+        return point_table(new, curve, columns)
 
     def fitted(self) -> Curves:
         """The fitted curves at the data's points; NaN for curves that were left out."""
@@ -128,15 +128,10 @@ class RegressionResult(CoefficientResult):
         t, edges = time_bins(problem.times, int(min(bins, max(np.sqrt(pairs / 5), 3))))
         return pd.DataFrame(binned_products(self._residual_blocks(), edges), t, t)
 
-    def plot(self, kind: str = "coefficients", **options: Any) -> Figure:
-        """Draw the coefficients, or another view of the fit: see the `plot_` methods."""
-        return self._draw(kind, options)
-
     def plot_fitted(self, curves: Any = None) -> Figure:
         """Some curves (by default nine, evenly spread), each with its fitted curve."""
-        rows = self.design.rows
         if curves is None:
-            curves = rows[np.unique(np.linspace(0, len(rows) - 1, 9).astype(int))]
+            curves = self._drawn_curves
         data = self.design.data.subset(curves)
         curve, t = data.points()
         observed = data.flat(self._response)

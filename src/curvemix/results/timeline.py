@@ -9,10 +9,10 @@ import numpy as np
 
 from curvemix.data import Curves
 from curvemix.errors import OptionError, first_few
+from curvemix.numerics.grids import even_grid
 
 # Curves are continued this far beyond the data, as a share of their range.
 _REACH = 0.1
-_IRREGULAR_GRID_POINTS = 101
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ class Timeline:
     @classmethod
     def of(cls, data: Curves, periodic: bool = False) -> Timeline:
         """The curves' own grid, or an even one over their times."""
-        even = np.linspace(*data.domain, _IRREGULAR_GRID_POINTS)
-        return cls(even if data.grid is None else data.grid, periodic)
+        return cls(even_grid(*data.domain) if data.grid is None else data.grid, periodic)
 
     def check(self, t: np.ndarray, what: str) -> None:
         """Refuse times far beyond the data, which usually means other units."""

@@ -7,9 +7,9 @@ import numpy as np
 from curvemix.data import Curves
 from curvemix.models.components.record import Inputs
 from curvemix.numerics.components.eigen import count_for_share, trapezoid_weights
+from curvemix.numerics.grids import even_grid
 
 DEFAULT_PVE = 0.99
-_IRREGULAR_GRID_POINTS = 101
 # A grid's ends count in integrals this far beyond the observed times, as a share of their range.
 _REACH = 0.1
 
@@ -18,7 +18,7 @@ def quadrature(data: Curves, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     """A grid and its trapezoid weights, for curves observed at these distinct times."""
     grid = data.grid
     if grid is None:
-        grid = np.linspace(times[0], times[-1], _IRREGULAR_GRID_POINTS)
+        grid = even_grid(times[0], times[-1])
     reach = _REACH * np.ptp(times)
     near = (grid >= times[0] - reach) & (grid <= times[-1] + reach)
     weights = np.zeros(len(grid))

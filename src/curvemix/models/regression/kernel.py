@@ -14,6 +14,7 @@ from curvemix.models.regression.problem import Problem, read_sums
 from curvemix.models.regression.record import KernelFit, RegressionModel, Units
 from curvemix.models.regression.units import least_squares_leverage, total_by_unit
 from curvemix.numerics.batched import matrix_roots
+from curvemix.numerics.grids import evenly_chosen
 from curvemix.numerics.kernels import (
     KERNELS,
     Interpolation,
@@ -279,7 +280,7 @@ def _cross_validate(method: _Method, nodes: np.ndarray, finest: float, widest: f
     """(2, n) bandwidths and their errors: a coarse search, then a finer one around its best."""
     if len(nodes) > _VALIDATION_NODES:
         count = np.clip(2 * method.problem.detail.max(), _VALIDATION_NODES, len(nodes))
-        nodes = nodes[np.linspace(0, len(nodes) - 1, count).round().astype(int)]
+        nodes = evenly_chosen(nodes, count)
     bandwidths = np.geomspace(finest, max(widest, 2 * finest), _N_BANDWIDTHS - 4)
     errors: dict[float, float] = {}
     with Progress("Choosing the bandwidth", _N_BANDWIDTHS) as tick:
