@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curvemix.data import columns
-from curvemix.data.storage import Contents, Gridded, Stored, read_only
+from curvemix.data.storage import Contents, Gridded, Stored, is_lazy, read_only
 from curvemix.errors import DataError
 
 # Larger arrays are searched for infinities only as they are read.
@@ -42,6 +42,8 @@ def read_arrays(arrays: Mapping[str, Any], grid: Any, covariates: Any) -> Conten
 
 def numeric_array(name: str, values: Any) -> np.ndarray:
     """A read-only view of real numbers in their own dtype; other inputs are converted."""
+    if is_lazy(values):
+        return _checked_lazy(name, values)
     try:
         array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
     except ValueError as error:
@@ -53,13 +55,23 @@ def numeric_array(name: str, values: Any) -> np.ndarray:
         rows = np.arange(array.size) // (array.size // len(array))
         cells = pd.Series(array.reshape(-1), index=rows, name=name, dtype=object)
         array = columns.numbers(cells).reshape(array.shape)
+    return read_only(_real(name, array))
+
+
+def _checked_lazy(name: str, array: Any) -> Any:
+    if np.isnan(array.shape).any():
+        raise DataError(f"{name!r} has chunks of unknown size. Call compute_chunk_sizes() on it.")
+    return _real(name, array)
+
+
+def _real(name: str, array: np.ndarray) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise DataError(f"{name!r} holds {array.dtype} values. Convert it to real numbers.")
-    return read_only(array)
+    return array
 
 
 def refuse_infinite(name: str, array: np.ndarray) -> None:
-    if array.dtype.kind == "f" and array.size <= EAGER_CHECK_CELLS:
+    if array.dtype.kind == "f" and array.size <= EAGER_CHECK_CELLS and not is_lazy(array):
         infinite = np.ma.filled(np.isinf(array), False)
         if infinite.any():
             rows = np.flatnonzero(infinite.reshape(len(array), -1).any(axis=1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +12,13 @@ import pandas as pd
 
 from curvemix.data import columns, display, editing, selection, tables
 from curvemix.data.arrays import infinite_error, read_arrays
+from curvemix.data.lazy import lazy_blocks
 from curvemix.data.long import read_long
-from curvemix.data.storage import Contents, Gridded, Stored, read_only
+from curvemix.data.storage import Contents, Gridded, Stored, is_lazy, read_only
 from curvemix.data.wide import read_wide
 from curvemix.errors import DataError, unknown_name
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.chunks import each, map_chunks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,7 +86,7 @@ class Curves:
 
         Without a `grid`, times are equally spaced on [0, 1]. `covariates` are matched to curves
         by position. The arrays are not copied, so later edits to them reach these curves, and
-        any result that is computed on demand.
+        any result that is computed on demand. Memory-mapped and Dask arrays are not loaded.
         """
         return cls(read_arrays(arrays, grid, covariates))
 
@@ -165,28 +168,29 @@ class Curves:
     ) -> Iterator[Block]:
         """Read the curves `rows` (by default all) a bounded number of cells at a time.
 
-        `Block.rows` are positions within `rows`. Curves at their own times come grouped by length.
+        `Block.rows` are positions within `rows`. Curves at their own times come grouped by length,
+        and those of a Dask array by chunk.
         Infinite values are an error; skip that `check` just after `observed_counts` has made it.
         """
         names = columns.as_names(names)
         index = None if rows is None else selection.positions(rows, self.n_curves)
-        blocks = self._contents.layout.blocks([self._stored(name) for name in names], index)
-        if not check:
-            return blocks
-        return (self._without_infinities(block, names) for block in blocks)
+        layout, variables = self._contents.layout, [self._stored(name) for name in names]
+        if any(is_lazy(variable.array) for variable in variables):
+            blocks: Iterator[Block] = lazy_blocks(self._require_grid("flat()"), variables, index)
+        else:
+            blocks = layout.blocks(variables, index)
+        # On every read, since the caller may have edited an array that was not copied.
+        return each(partial(_without_infinities, names, index), blocks) if check else blocks
 
     def observed_counts(self, names: str | Iterable[str]) -> np.ndarray:
         """(curve,): the number of points at which all the named variables are observed."""
         names = [name for name in columns.as_names(names) if not self._stored(name).never_missing]
-        layout = self._contents.layout
-        counts = layout.lengths.copy()
-        for block in layout.blocks([self._stored(name) for name in names], None) if names else ():
-            observed = np.isfinite(block.values[0])
-            for values in block.values[1:]:
-                observed &= np.isfinite(values)
-            if not observed.all():
-                self._without_infinities(block, names)
-                counts[block.rows] = observed.sum(axis=1, dtype=np.int32)
+        counts = self._contents.layout.lengths.copy()
+        gaps = map_chunks(_count_observed, self.blocks(names, check=False)) if names else ()
+        for rows, observed, infinite in gaps:
+            if any(infinite):
+                raise self._infinite(names[infinite.index(True)])
+            counts[rows] = observed
         return counts
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:
@@ -315,15 +319,31 @@ class Curves:
             raise self._infinite(name)
         return values
 
-    def _without_infinities(self, block: Block, names: list[str]) -> Block:
-        # On every read, since the caller may have edited an array that was not copied.
-        for name, values in zip(names, block.values, strict=True):
-            if np.isinf(values).any():
-                raise self._infinite(name)
-        return block
-
     def _infinite(self, name: str) -> DataError:
         infinite = np.zeros(self.n_curves, dtype=bool)
-        for block in self._contents.layout.blocks([self._stored(name)], None):
-            infinite[block.rows] = np.isinf(block.values[0]).any(axis=1)
+        for rows, found in map_chunks(_find_infinite, self.blocks(name, check=False)):
+            infinite[rows] = found
         return infinite_error(name, np.flatnonzero(infinite))
+
+
+def _count_observed(blocks: Iterable[Block]) -> Iterator[tuple[Any, np.ndarray, list[bool]]]:
+    """For each block with gaps: its rows, their counts, and which variables hold an infinity."""
+    for rows, _, variables in blocks:
+        observed = np.isfinite(variables[0])
+        for values in variables[1:]:
+            observed &= np.isfinite(values)
+        if not observed.all():
+            infinite = [bool(np.isinf(values).any()) for values in variables]
+            yield rows, observed.sum(axis=1, dtype=np.int32), infinite
+
+
+def _find_infinite(blocks: Iterable[Block]) -> Iterator[tuple[Any, np.ndarray]]:
+    return ((rows, np.isinf(values).any(axis=1)) for rows, _, (values,) in blocks)
+
+
+def _without_infinities(names: list[str], index: np.ndarray | None, block: Block) -> Block:
+    for name, values in zip(names, block.values, strict=True):
+        if np.isinf(values).any():
+            found = np.r_[block.rows][np.isinf(values).any(axis=1)]
+            raise infinite_error(name, found if index is None else index[found])
+    return block

@@ -11,7 +11,7 @@ import pandas as pd
 
 from curvemix.data import columns
 from curvemix.data.arrays import numeric_array, refuse_infinite
-from curvemix.data.storage import Contents, Gridded, Ragged, Stored
+from curvemix.data.storage import Contents, Gridded, Ragged, Stored, is_lazy
 from curvemix.errors import DataError
 
 
@@ -65,6 +65,8 @@ def _variable(layout: Gridded | Ragged, name: str, value: Any) -> Stored:
             f"{name!r} has shape {array.shape}. A variable needs {' or '.join(map(str, shapes))}, "
             f"and a covariate ({layout.n_curves},)."
         )
+    if is_lazy(array) and array.ndim == 2 and layout.lengths.sum() == array.size:
+        return Stored(array)
     values = Stored(array).read()
     # Through the flat form, which blanks the cells that are not points.
     values = layout.unflatten(layout.flatten(values) if array.ndim == 2 else values)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,11 @@ GRID_BLOCK_CELLS = 2**16
 RAGGED_BLOCK_CELLS = 2**16
 # Padding this many cells costs less than handling one more block.
 FREE_PADDING = 2**11
+
+
+def is_lazy(array: object) -> bool:
+    """Whether this is a Dask array. Whoever holds one has imported Dask already."""
+    return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -34,7 +41,7 @@ def as_run(index: np.ndarray) -> slice | np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """One variable: (curve, time) on a grid, or flat; of any real dtype, perhaps masked."""
+    """One variable: (curve, time) on a grid, or flat; of any real dtype, masked or lazy."""
 
     array: np.ndarray
     order: np.ndarray | None = None
@@ -44,7 +51,9 @@ class Stored:
 
     def read(self, index: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Entries along the first axis as float64, NaN where unobserved."""
-        part = self.array[index]
+        part: Any = self.array[index]
+        if is_lazy(part):
+            part = part.compute()
         if self.order is not None:
             part = part.take(self.order, axis=1)
         if isinstance(part, np.ma.MaskedArray):
@@ -53,7 +62,8 @@ class Stored:
 
     @property
     def never_missing(self) -> bool:
-        return self.array.dtype.kind != "f" and not isinstance(self.array, np.ma.MaskedArray)
+        maskable = isinstance(self.array, np.ma.MaskedArray) or is_lazy(self.array)
+        return self.array.dtype.kind != "f" and not maskable
 
 
 @dataclass(frozen=True, eq=False)

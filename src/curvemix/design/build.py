@@ -28,6 +28,7 @@ from curvemix.design.pointwise import Channel, Pointwise, read_points
 from curvemix.design.random_terms import RandomTerm, build_random_terms
 from curvemix.design.syntax import Expression, Formula, parse, term_name
 from curvemix.errors import DataError, DataWarning, FormulaError, OptionError, warn
+from curvemix.numerics import chunks
 from curvemix.numerics.regressors import Points
 
 
@@ -99,19 +100,15 @@ class Design:
         gappy = source.grid is None or bool((self.counts < len(source.grid)).any())
         names = [self.responses[0], *names]
         blocks = read_points(source, names, len(self._channels), self.rows[rows], gappy)
-        return ((block, self._named(extras)) for block, extras in blocks)
+        extras = tuple(self._extras)
+        return chunks.each(lambda pair: (pair[0], _named(extras, pair[1])), blocks)
 
     def flat(self, new: Curves, trials: bool = False) -> tuple[list[np.ndarray | None], Extras]:
         """The channels, the offset and, if asked for, the trials, at some curves' points."""
         extras = [own for name, own in self._extras.items() if trials or name != "trials"]
         source, names = self._pointwise.attach([*self._channels, *extras], new)
         values, count = [source.flat(name) for name in names], len(self._channels)
-        return [None, *values[:count]], self._named(values[count:])
-
-    def _named(self, values: Sequence[np.ndarray]) -> Extras:
-        named = dict(zip(self._extras, values, strict=False))
-        trials = named.pop("trials", None)
-        return Extras(reduce(add, named.values()) if named else None, trials)
+        return [None, *values[:count]], _named(tuple(self._extras), values[count:])
 
     def without_curves(self) -> Design:
         """A copy that is light enough to send to other processes, and cannot read points."""
@@ -264,6 +261,12 @@ def _split_extras(
     if trials is not None:
         extras["trials"] = column(trials)
     return replace(parsed, fixed=fixed), extras
+
+
+def _named(names: Sequence[str], values: Sequence[np.ndarray]) -> Extras:
+    named = dict(zip(names, values, strict=False))
+    trials = named.pop("trials", None)
+    return Extras(reduce(add, named.values()) if named else None, trials)
 
 
 def _names(names: object) -> list[str]:

@@ -13,6 +13,8 @@ from curvemix.design.columns import Column, Namer, name_curves, read_column
 from curvemix.design.factors import Factor, fit_factor
 from curvemix.design.syntax import Expression
 from curvemix.errors import DataError, FormulaError, unknown_name
+from curvemix.numerics.blocks import Block
+from curvemix.numerics.chunks import each
 from curvemix.numerics.regressors import Points
 
 Channel = tuple[Expression, ...]  # a product of expressions that vary along curves
@@ -54,7 +56,7 @@ class Pointwise:
                 continue
             name = "(" + ":".join(expression.name for expression in channel) + ")"
             names.append(name)
-            derived[name] = np.prod([self._flat(each, data) for each in channel], axis=0)
+            derived[name] = np.prod([self._flat(part, data) for part in channel], axis=0)
         return data.assign(**derived) if derived else data, names
 
     def _flat(self, expression: Expression, data: Curves) -> np.ndarray:
@@ -90,11 +92,15 @@ def read_points(
     data: Curves, names: Sequence[str], count: int, rows: np.ndarray, gappy: bool
 ) -> Iterator[tuple[Points, tuple[np.ndarray, ...]]]:
     """The response, `count` channels, and any further variables. A point needs them all."""
-    for own, times, (y, *others) in data.blocks(names, rows, check=False):
+
+    def split(block: Block) -> tuple[Points, tuple[np.ndarray, ...]]:
+        own, times, (y, *others) = block
         if others and gappy:
             missing = np.isnan(y)
             for values in others:
                 missing |= np.isnan(values)
             y = np.where(missing, np.nan, y)
             others = [np.where(missing, 0, values) for values in others]
-        yield Points(own, times, y, (None, *others[:count])), tuple(others[count:])
+        return Points(own, times, y, (None, *others[:count])), tuple(others[count:])
+
+    return each(split, data.blocks(names, rows, check=False))

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import combinations_with_replacement
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from curvemix.numerics.bases import Basis, SplineBasis, Subspace
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.chunks import each, map_chunks, piped
 
 _BAND_TIMES = 64
+# A block's rows, a pair of channels or columns, and the (curve, window) sums of their product.
+_PairSums = Iterator[tuple[slice | np.ndarray, int, int, np.ndarray]]
 
 
 class Points(NamedTuple):
@@ -51,7 +54,7 @@ class Outer(NamedTuple):
 
 def plain_points(blocks: Iterable[Block]) -> Iterator[Points]:
     """Points for a design without channels."""
-    return (Points(rows, t, y, (None,)) for rows, t, (y,) in blocks)
+    return each(lambda block: Points(block.rows, block.times, block.values[0], (None,)), blocks)
 
 
 def times(values: np.ndarray, channel: np.ndarray | None) -> np.ndarray:
@@ -154,10 +157,14 @@ class Regressors:
         self, points: Iterable[Points], basis: Basis, coefficients: np.ndarray
     ) -> Iterator[Points]:
         """The same points, with the fitted curves taken from the response."""
-        fitter = self.fitter(basis, coefficients)
-        for block in points:
-            fitted = fitter(block)
-            yield block._replace(y=np.subtract(block.y, fitted, out=fitted))
+
+        def subtract(chunk: Iterable[Points]) -> Iterator[Points]:
+            fitter = self.fitter(basis, coefficients)
+            for block in chunk:
+                fitted = fitter(block)
+                yield block._replace(y=np.subtract(block.y, fitted, out=fitted))
+
+        return piped(subtract, points)
 
     def quadratic(self, block: Points, grid: np.ndarray, matrices: np.ndarray) -> np.ndarray:
         """x'Mx at each point of a block, for (time, p, p) matrices M on a grid of its times."""
@@ -173,12 +180,18 @@ class Regressors:
 
     def scores(self, points: Iterable[Points], basis: Basis) -> np.ndarray | Outer:
         """(curve, p, K) sums over each curve of column x basis function x response."""
-        products = {c: np.empty((len(self.scalars), basis.size)) for c in self.members}
-        projector = Projector(basis)
-        for rows, t, y, channels in points:
-            y = zero_filled(y)
-            for c in self.members:
-                products[c][rows] = projector(t, times(y, channels[c]))
+        members = list(self.members)
+
+        def project(chunk: Iterable[Points]) -> Iterator[tuple[Any, int, np.ndarray]]:
+            projector = Projector(basis)
+            for rows, t, y, channels in chunk:
+                y = zero_filled(y)
+                for c in members:
+                    yield rows, c, projector(t, times(y, channels[c]))
+
+        products = {c: np.empty((len(self.scalars), basis.size)) for c in members}
+        for rows, c, own in map_chunks(project, points):
+            products[c][rows] = own
         if not self.varying:
             return Outer(self.scalars, products[0])
         pieces = np.stack(list(self.pieces.values()), axis=2)
@@ -189,10 +202,18 @@ class Regressors:
 
         Without `windows` there is one, of weight 1.
         """
-        if self.fragile:
-            return self._dense_information(points, windows)
-        count = max(self.members) + 1
+        count = len(self.channel) if self.fragile else max(self.members) + 1
         sums = np.zeros((len(self.scalars), 1 if windows is None else windows.size, count, count))
+        task = self._column_products if self.fragile else self._channel_products
+        for rows, a, b, own in map_chunks(partial(task, windows), points):
+            sums[rows, :, a, b] = sums[rows, :, b, a] = own
+        if self.fragile:
+            return sums
+        raw = sums[..., self.channel[:, None], self.channel]
+        raw *= (self.scalars[:, :, None] * self.scalars[:, None])[:, None]
+        return self.transform.T @ raw @ self.transform if self.varying else raw
+
+    def _channel_products(self, windows: Basis | None, points: Iterable[Points]) -> _PairSums:
         projector = windows and Projector(windows)
         for rows, t, y, channels in points:
             unit = channels[0]
@@ -202,25 +223,19 @@ class Regressors:
                 unit = (~np.isnan(y)).astype(float)
             for c, d in self.pairs():
                 first, second = (unit if f is None else f for f in (channels[c], channels[d]))
-                each = (
+                own = (
                     projector(t, first * second) if projector else np.vecdot(first, second)[:, None]
                 )
-                sums[rows, :, c, d] = sums[rows, :, d, c] = each
-        raw = sums[..., self.channel[:, None], self.channel]
-        raw *= (self.scalars[:, :, None] * self.scalars[:, None])[:, None]
-        return self.transform.T @ raw @ self.transform if self.varying else raw
+                yield rows, c, d, own
 
-    def _dense_information(self, points: Iterable[Points], windows: Basis | None) -> np.ndarray:
-        n, p = self.scalars.shape
-        sums = np.empty((n, 1 if windows is None else windows.size, p, p))
+    def _column_products(self, windows: Basis | None, points: Iterable[Points]) -> _PairSums:
         projector = windows and Projector(windows)
         for block in points:
             x = self.dense(block)
-            for a, b in combinations_with_replacement(range(p), 2):
+            for a, b in combinations_with_replacement(range(len(self.channel)), 2):
                 product = x[..., a] * x[..., b]
-                each = projector(block.times, product) if projector else product.sum(1)[:, None]
-                sums[block.rows, :, a, b] = sums[block.rows, :, b, a] = each
-        return sums
+                own = projector(block.times, product) if projector else product.sum(1)[:, None]
+                yield block.rows, a, b, own
 
 
 def combine_channels(block: Points, basis: Basis, curves: dict[int, np.ndarray]) -> np.ndarray:

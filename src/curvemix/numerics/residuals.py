@@ -9,6 +9,7 @@ import numpy as np
 
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.chunks import each, map_chunks
 from curvemix.numerics.regressors import Projector, Regressors, plain_points, zero_filled
 
 
@@ -17,7 +18,7 @@ def residual_blocks(
 ) -> Iterator[Block]:
     """Subtract each curve's row of `x` times the (p, K) coefficient curves."""
     residuals = Regressors.plain(x).residuals(plain_points(blocks), basis, coefficients)
-    return (points.block for points in residuals)
+    return each(lambda points: points.block, residuals)
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,16 @@ class Projections:
 
 def project_blocks(blocks: Iterable[Block], n_curves: int, basis: Basis) -> Projections:
     """Multiply every curve by the basis."""
+
+    def project(chunk: Iterable[Block]) -> Iterator[tuple[slice | np.ndarray, Projections]]:
+        projector = Projector(basis)
+        for rows, times, (values,) in chunk:
+            values = zero_filled(values)
+            yield rows, Projections(projector(times, values), np.vecdot(values, values))
+
     products, squares = np.empty((n_curves, basis.size)), np.empty(n_curves)
-    projector = Projector(basis)
-    for rows, times, (values,) in blocks:
-        values = zero_filled(values)
-        products[rows], squares[rows] = projector(times, values), np.vecdot(values, values)
+    for rows, own in map_chunks(project, blocks):
+        products[rows], squares[rows] = own.products, own.squares
     return Projections(products, squares)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.batched import matrix_roots
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.chunks import map_chunks
 from curvemix.numerics.regressors import Points, Regressors, plain_points, zero_filled
 
 
@@ -48,17 +50,29 @@ def sum_by_time(blocks: Iterable[Block], x: np.ndarray, shift: float) -> TimeSum
 
 def sum_points(points: Iterable[Points], x: Regressors, shift: float = 0.0) -> TimeSums:
     """Sum over curves, for the response minus `shift`."""
-    blocks = iter(points)
-    first = next(blocks)
-    add = _sum_scattered if first.times.ndim == 2 else _sum_dense if x.fragile else _sum_on_grid
-    times, counts, xx, xy, yy = add(chain([first], blocks), x, shift)
+    chunks = map_chunks(partial(_sum_chunk, x, shift), points)
+    uniform, times, sums = next(chunks)
+    # Only curves on one grid come in several chunks.
+    for *_, more in chunks:
+        sums = [total + part for total, part in zip(sums, more, strict=True)]
+    counts, xx, xy, yy = sums
     used = counts > 0
-    uniform = len(first.channels) == 1 and first.channels[0] is None
     if balanced := uniform and bool((counts[used] == len(x.scalars)).all()):
         xx = np.broadcast_to(x.pieces[0].T @ x.pieces[0], (used.sum(), *xx.shape[1:]))
     else:
         xx = xx[used]
     return TimeSums(times[used], counts[used], xx, xy[used], yy[used], balanced)
+
+
+def _sum_chunk(
+    x: Regressors, shift: float, points: Iterable[Points]
+) -> Iterator[tuple[bool, np.ndarray, list[np.ndarray]]]:
+    """Whether all points have the same weight, their times, and the sums at those."""
+    blocks = iter(points)
+    first = next(blocks)
+    add = _sum_scattered if first.times.ndim == 2 else _sum_dense if x.fragile else _sum_on_grid
+    times, *sums = add(chain([first], blocks), x, shift)
+    yield len(first.channels) == 1 and first.channels[0] is None, times, sums
 
 
 def _across(first: np.ndarray, second: np.ndarray | None, scalars: np.ndarray) -> np.ndarray:

@@ -6,7 +6,9 @@ the expected cross-products of those coefficients.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +19,8 @@ from curvemix.models.components.record import ComponentModel, Inputs, Mean
 from curvemix.models.components.shapes import DEFAULT_PVE, choose_rank, quadrature
 from curvemix.models.regression.problem import set_up
 from curvemix.models.standardise import standardise
+from curvemix.numerics.blocks import Block
+from curvemix.numerics.chunks import map_chunks
 from curvemix.numerics.components import sandwich
 from curvemix.numerics.components.completion import (
     Completed,
@@ -137,36 +141,43 @@ class _Fitter:
         inputs, x, n_times, turn = self.inputs, self.x, len(self.times), self.modes.matrix
         local = self.modes.parent.evaluate(self.times)
         project, scaled = Projector(local), turn / n_times
+        times, shift, on_grid = self.times, 0.0, None
         if pilot is None:
-            # Any level near the data keeps a large offset out of the sums of squares.
-            shift = float(np.nanmean(next(inputs.blocks()).values[0][0])) * self.columns.unity.any()
+            shift = inputs.level() if self.columns.unity.any() else 0.0
             self.start = np.outer(shift * self.columns.unity, self.modes.constant)
         else:
             self.start = project(pilot) @ scaled * self.active
             on_grid = self.start @ turn.T @ local.T
         gappy = bool((inputs.design.counts < n_times).any())
         on_modes = local @ scaled if gappy else None
+
+        def reduce(blocks: Iterable[Block]) -> Iterator[tuple[Any, ...]]:
+            work: np.ndarray = np.empty(0)
+            for rows, grid, (values,) in blocks:
+                if len(grid) > n_times:
+                    values = values[:, np.searchsorted(grid, times)]
+                work = work if work.shape == values.shape else np.empty(values.shape)
+                guess = shift if on_grid is None else np.dot(x[rows], on_grid, out=work)
+                values, gaps = np.subtract(values, guess, out=work), None
+                if gappy:
+                    lost = np.isnan(values)
+                    np.copyto(values, 0, where=lost)
+                    lines = bridges(values, lost)
+                    few = 25 * lines.nnz < values.size
+                    across = lines @ on_modes if few else project(lines.toarray()) @ scaled
+                    gaps = lost, across, lines.data @ lines.data
+                yield rows, project(values) @ scaled, np.vecdot(values, values), gaps
+
         missing = np.zeros((len(x) * gappy, n_times), dtype=bool)
-        work: np.ndarray = np.empty(0)
         coefficients, self.by_curve = np.empty((len(x), self.modes.size)), np.empty(len(x))
         bridged, added = np.zeros((len(missing), self.modes.size)), 0.0
         with Progress("Reading curves", len(x), inputs.progress) as tick:
-            for rows, grid, (values,) in inputs.blocks():
-                if len(grid) > n_times:
-                    values = values[:, np.searchsorted(grid, self.times)]
-                work = work if work.shape == values.shape else np.empty(values.shape)
-                guess = shift if pilot is None else np.dot(x[rows], on_grid, out=work)
-                values = np.subtract(values, guess, out=work)
-                if gappy:
-                    missing[rows] = np.isnan(values)
-                    np.copyto(values, 0, where=missing[rows])
-                    lines = bridges(values, missing[rows])
-                    few = 25 * lines.nnz < values.size
-                    bridged[rows] = lines @ on_modes if few else project(lines.toarray()) @ scaled
-                    added += lines.data @ lines.data
-                self.by_curve[rows] = np.vecdot(values, values)
-                np.matmul(project(values), scaled, out=coefficients[rows])
-                tick(len(values))
+            for rows, own, squares, gaps in map_chunks(reduce, inputs.blocks()):
+                coefficients[rows], self.by_curve[rows] = own, squares
+                if gaps is not None:
+                    missing[rows], bridged[rows], bridge_squares = gaps
+                    added += bridge_squares
+                tick(len(own))
         self.squares = float(self.by_curve.sum())
         whole = np.add(bridged, coefficients, out=bridged) if gappy else coefficients
         self.completed = Completed(whole, squares_beyond(whole, self.squares + added, n_times))

@@ -146,7 +146,7 @@ def _check_noiseless(inputs: Inputs) -> None:
 def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
     """The distinct times, and the centre and spread of the response."""
     design, name = inputs.design, inputs.design.responses[0]
-    near = float(np.nanmean(next(inputs.blocks()).values[0][0])) if columns.unity.any() else 0.0
+    near = inputs.level() if columns.unity.any() else 0.0
     sums = sum_by_time(inputs.blocks(), np.ones((len(design.rows), 1)), near)
     n = sums.counts.sum()
     offset = sums.xy.sum() / n if columns.unity.any() else 0.0

@@ -15,6 +15,7 @@ from curvemix.design import Design
 from curvemix.models.bases import BasisChoice, PSpline
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.chunks import each, first_level
 from curvemix.numerics.residuals import Projections, residual_blocks
 
 
@@ -45,6 +46,11 @@ class Inputs:
     def blocks(self) -> Iterator[Block]:
         """The response of the curves used."""
         return self.design.data.blocks(self.design.responses, self.design.rows)
+
+    def level(self) -> float:
+        """A value near the response, which keeps a large offset out of sums of squares."""
+        first = self.design.data.blocks(self.design.responses, self.design.rows[:1])
+        return first_level(each(lambda block: block.values[0], first))
 
 
 @dataclass(frozen=True, eq=False)

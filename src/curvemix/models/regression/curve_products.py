@@ -11,6 +11,7 @@ from curvemix.errors import ModelError
 from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.structure import Structure
 from curvemix.numerics.bases import Basis
+from curvemix.numerics.chunks import each
 from curvemix.numerics.mixed.likelihood import Likelihood
 from curvemix.numerics.mixed.parts import CompletePart, GeneralPart, Part
 from curvemix.numerics.mixed.serial import SerialProducts
@@ -70,7 +71,7 @@ def gaussian_likelihood(problem: Problem, structure: Structure, pilot: np.ndarra
     split, whole = np.flatnonzero(structure.separable), np.flatnonzero(~structure.separable)
     parts: list[Part] = []
     if len(split):
-        blocks = (points.block for points in problem.residual_points(pilot, split))
+        blocks = each(lambda points: points.block, problem.residual_points(pilot, split))
         sums = project_blocks(blocks, len(split), joint)
         tiers = [tier.take(split) for tier in structure.tiers]
         energy = len(problem.times) * problem.spectrum.energy

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, starmap
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from curvemix.models.standardise import (
 )
 from curvemix.numerics.bases import Basis
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.chunks import each, first_level
 from curvemix.numerics.coverage import blind_spots, common_values, never_seen
 from curvemix.numerics.mode_blocks import from_blocks, leading_modes, null_projector, regroup
 from curvemix.numerics.penalised import LeastSquares
@@ -83,7 +83,7 @@ class Problem:
         """Some of the curves used, as least squares is to see them."""
         if self.linearised:
             return (local.points for local in self.linearisations(rows))
-        return starmap(self.family.observed, self.design.points(rows))
+        return _observed(self.design, self.family, rows)
 
     def linearisations(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Linearised]:
         """The family's likelihood, approximated `around` the current coefficients."""
@@ -100,7 +100,7 @@ class Problem:
 
     def blocks(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Block]:
         """The response of `points`."""
-        return (points.block for points in self.points(rows))
+        return each(lambda points: points.block, self.points(rows))
 
     def unshifted(self, coefficients: np.ndarray) -> np.ndarray:
         """Coefficients for the response itself."""
@@ -146,21 +146,26 @@ class Problem:
         )
 
 
+def _observed(
+    design: Design, family: Family, rows: np.ndarray | slice = slice(None)
+) -> Iterator[Points]:
+    return each(lambda pair: family.observed(*pair), design.points(rows))
+
+
 def read_sums(design: Design, family: Family) -> tuple[Columns, float, TimeSums]:
     """Standardise the columns, and sum them with the response, less a shift, at each time."""
     if len(design.responses) > 1:
         raise FormulaError(
             f"A regression has one response, not {first_few(design.responses)}. Fit each alone."
         )
-    points = starmap(family.observed, design.points())
-    first = next(points)
-    # Any value near the data will do: it keeps a large offset out of the sums of squares.
-    shift = float(np.nanmean(first.y[0])) if family.gaussian and intercept_columns(design) else 0.0
+    points, shift = _observed(design, family), 0.0
+    if family.gaussian and intercept_columns(design):
+        shift = first_level(each(lambda own: own.y, _observed(design, family, slice(1))))
     if design.channel_of().any():
-        columns, sums = _read_channels(design, family, chain([first], points), shift)
+        columns, sums = _read_channels(design, family, points, shift)
     else:
         columns = standardise(design)
-        sums = sum_points(chain([first], points), columns.regressors, shift)
+        sums = sum_points(points, columns.regressors, shift)
     if len(sums.times) < 3:
         raise ModelError(
             f"{design.responses[0]!r} is observed at only {len(sums.times)} distinct times, and a "
@@ -186,7 +191,7 @@ def _read_channels(
     white, fragile = whitening(products)
     if fragile:
         x = Regressors(x.scalars, x.channel, white, fragile)
-        sums = sum_points(starmap(family.observed, design.points()), x, shift)
+        sums = sum_points(_observed(design, family), x, shift)
         products = sums.xx.sum(axis=0) / sums.counts.sum()
     else:
         products = white.T @ products @ white

@@ -11,6 +11,7 @@ from curvemix.design import Design, RandomTerm
 from curvemix.errors import ModelError, OptionError, first_few
 from curvemix.models.bases import BasisChoice, PrincipalComponents, PSpline
 from curvemix.models.regression.problem import Problem
+from curvemix.numerics import chunks
 from curvemix.numerics.bases import Basis, Subspace
 from curvemix.numerics.mixed.covariance import Component
 from curvemix.numerics.mixed.elimination import Tier
@@ -258,7 +259,8 @@ def _column_roots(design: Design, factor: RandomTerm) -> np.ndarray:
     if not channel.any():
         return np.linalg.qr(factor.z, mode="r") / np.sqrt(len(factor.z))
     z = Regressors(factor.z, channel, np.eye(len(channel)))
-    products = z.information((points for points, _ in design.points()), None).sum(axis=(0, 1))
+    points = chunks.each(lambda pair: pair[0], design.points())
+    products = z.information(points, None).sum(axis=(0, 1))
     size = np.sqrt(np.diag(products))
     if np.linalg.eigvalsh(products / np.maximum(np.outer(size, size), 1e-300))[0] < 1e-13:
         raise ModelError(
