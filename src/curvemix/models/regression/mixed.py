@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from curvemix.errors import ModelError
 from curvemix.models.regression.curve_products import check_size, gaussian_likelihood
 from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.laplace import fit_laplace
@@ -50,8 +51,16 @@ def fit_mixed(
             problem, likelihood, point, record = fit_laplace(problem, structure, plain, tick)
     fit, q = point.fit, structure.modes.size
     ceiling = plain.smoothing / problem.equations.information
-    smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing, ceiling)
-    fits = [smooth, fit_lightly(equations, smooth, problem.detail)]
+    try:
+        smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing, ceiling)
+        fits = [smooth, fit_lightly(equations, smooth, problem.detail)]
+    except np.linalg.LinAlgError:
+        # The information is a difference, which cancels when random curves dwarf the noise.
+        raise ModelError(
+            f"The random terms explain {problem.design.responses[0]!r} almost exactly, so "
+            "rounding swamps what the curves say about the coefficients. Check that it varies "
+            "within participants, or use fosr with cluster= and errors='robust'."
+        ) from None
     if structure.crossed:
         names = (structure.factors[tier].factor for tier in structure.outermost)
         units = replace(units, name=" and ".join(names))
