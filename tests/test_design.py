@@ -373,3 +373,10 @@ def test_encode_row_averages_over_the_other_covariates():
 def test_formulaic_is_imported_on_first_use():
     code = "import sys, curvemix.design; sys.exit('formulaic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("response", ["y", "misspelt"])
+def test_a_long_table_in_which_nothing_varies_is_explained(response):
+    table = pd.DataFrame({"id": [1, 1, 2, 2], "t": [0, 1, 0, 1], "y": [3.0, 3.0, 4.0, 4.0]})
+    with pytest.raises(FormulaError, match=r"constant within every curve.*curve=.*functional="):
+        build_design(response, Curves.from_long(table, "t", "id"))

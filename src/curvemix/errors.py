@@ -84,6 +84,8 @@ def first_few(items: Iterable[object], limit: int = 5) -> str:
 def unknown_name(what: str, name: object, valid: Iterable[object]) -> str:
     """Say that `name` is not a valid `what`, with the nearest match and the valid ones."""
     names = [str(item) for item in valid]
+    if not names:
+        return f"Unknown {what} {name!r}. There are none to choose from."
     near = get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     return f"Unknown {what} {name!r}.{hint} Choose from: {first_few(map(repr, names), 30)}."

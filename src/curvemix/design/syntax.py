@@ -11,12 +11,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
-from curvemix.errors import FormulaError, unknown_name
+from curvemix.errors import FormulaError, first_few, unknown_name
 
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _TOKEN = re.compile(
     rf"""`(?P<quoted>[^`]+)`|Q\((?P<mark>["'])(?P<patsy>.+?)(?P=mark)\)|{_STRING}"""
     r"|(?P<word>[\w.\u0300-\u036f]+)(?P<use>\s*(?:\(|=(?!=)))?"
+)
+_IF_CONSTANT = (
+    "In a long table, check that curve= names whole curves and not single rows; if the curves "
+    "really are flat, name the column in from_long's functional=."
 )
 _ALIAS = re.compile(r"\b_v(\d+)_\b")
 _NUMBER = re.compile(r"[\d.]+(e\d*)?")
@@ -199,15 +203,21 @@ class _Reader:
             if name in self.variables:
                 names.append(name)
             elif name in self.covariates:
+                listed = first_few(map(repr, self.variables))
                 raise FormulaError(
-                    f"The response {name!r} is a covariate, with one value per curve. Put a "
-                    f"functional variable on the left ({', '.join(self.variables) or 'none here'}),"
-                    " or name it in from_long's functional= if its curves really are flat."
+                    f"The response {name!r} is constant within every curve, so it is a covariate. "
+                    + (f"Put a functional variable on the left: {listed}. " if listed else "")
+                    + _IF_CONSTANT
                 )
             elif _ALIAS.search(piece) and re.search(r"[-*/^:({]", piece):
                 raise self.error(
                     f"The left side takes variable names only, not {self.show(piece)}. Make the "
                     "transformed variable with Curves.assign, and name it here."
+                )
+            elif not self.variables:
+                raise FormulaError(
+                    f"Unknown response {name!r}, and no column can be one: each is constant within "
+                    f"every curve ({first_few(map(repr, self.covariates), 30)}). {_IF_CONSTANT}"
                 )
             else:
                 raise FormulaError(unknown_name("response", name, self.variables))
