@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from curvemix import simulate
 from curvemix.errors import OptionError
+from curvemix.simulate.sampling import GAPS
+from curvemix.simulate.truth import EFFECTS
 
 SOURCES = ("Intercept", "condition", "trial")
 
@@ -23,7 +25,7 @@ def residuals(study):
     return (study.data.flat("y") - mean).reshape(len(study.data), -1)
 
 
-@pytest.mark.parametrize("effect", simulate.EFFECTS)
+@pytest.mark.parametrize("effect", EFFECTS)
 def test_least_squares_recovers_the_truth(effect):
     study = simulate.fosr(20_000, 21, effect=effect)
     x = model_matrix("group + age", study.data.covariates)
@@ -51,7 +53,7 @@ def test_heteroscedastic_errors_vary_with_time_and_group():
     assert e[:, -1].std() > 3 * e[:, 0].std()
 
 
-@pytest.mark.parametrize("gaps", simulate.GAPS)
+@pytest.mark.parametrize("gaps", GAPS)
 @pytest.mark.parametrize("missing", [0.1, 0.6])
 def test_gaps_only_hide_values(gaps, missing):
     y = simulate.fosr(3000, 40, missing=missing, gaps=gaps).data.values("y")
@@ -125,5 +127,5 @@ def test_bad_options_are_explained(call, message):
 
 
 def test_docstring_examples():
-    result = doctest.testmod(simulate)
+    result = doctest.testmod(simulate.studies)
     assert result.attempted and not result.failed

@@ -1,0 +1,6 @@
+"""Simulated studies whose truth is known. Time runs over [0, 1], and the response is ``y``."""
+
+from curvemix.simulate.studies import concurrent, crossed, fmm, fosr
+from curvemix.simulate.truth import MixedSimulation, Simulation
+
+__all__ = ["MixedSimulation", "Simulation", "concurrent", "crossed", "fmm", "fosr"]
