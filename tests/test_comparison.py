@@ -13,7 +13,6 @@ from curvemix.compare import (
     Row,
     absolute_distance,
     curve_distance,
-    relative_distance,
     run_comparison,
 )
 from curvemix.errors import ComparisonWarning, DataError, OptionError, RError
@@ -91,12 +90,11 @@ def test_distances():
     python, r = np.array([[100, 0.2], [50, 0.0]]), np.array([[100, 0.1], [51, 0.0]])
     assert curve_distance(python, r) == pytest.approx(0.01)
     assert curve_distance(python, r, axis=0) == pytest.approx(1.0)
-    assert relative_distance([1.0, 3.0, 0.0], [1.0, 2.0, 0.0]) == 0.5
     assert absolute_distance(3.0, 3.25) == 0.25
     assert curve_distance([1.0], [0.0]) == math.inf
 
 
-@pytest.mark.parametrize("distance", [curve_distance, relative_distance, absolute_distance])
+@pytest.mark.parametrize("distance", [curve_distance, absolute_distance])
 def test_distances_never_hide_a_fault(distance):
     assert math.isnan(distance([1, math.nan], [1, math.nan]))
     assert math.isnan(distance([], []))

@@ -3,7 +3,7 @@
 from curvemix.compare.bridge import RResult, call_r
 from curvemix.compare.comparison import Comparison, Row, run_comparison
 from curvemix.compare.diagnosis import Finding, diagnose, r_versions, require_r
-from curvemix.compare.distances import absolute_distance, curve_distance, relative_distance
+from curvemix.compare.distances import absolute_distance, curve_distance
 from curvemix.compare.locate import reference_directory
 from curvemix.plotting.comparison import Panel
 
@@ -19,7 +19,6 @@ __all__ = [
     "diagnose",
     "r_versions",
     "reference_directory",
-    "relative_distance",
     "require_r",
     "run_comparison",
 ]

@@ -23,11 +23,6 @@ def curve_distance(python: ArrayLike, r: ArrayLike, axis: int | None = None) -> 
     return _worst_ratio(difference.max(axis=axis), size.max(axis=axis))
 
 
-def relative_distance(python: ArrayLike, r: ArrayLike) -> float:
-    """Largest elementwise relative difference: for standard errors, variances and eigenvalues."""
-    return _worst_ratio(*_difference_and_size(python, r))
-
-
 def absolute_distance(python: ArrayLike, r: ArrayLike) -> float:
     """Largest absolute difference: for degrees of freedom and criteria."""
     return float(_difference_and_size(python, r)[0].max())
