@@ -182,7 +182,10 @@ class Evaluation:
 
     @cached_property
     def _reversed(self) -> list[tuple[list[Reversal], Pairs]]:
-        return self.reverse(self.likelihood.reml, self._weight, self.memory is not None)
+        serial = self.memory is not None
+        passes = self.reverse(self.likelihood.reml, self._weight, serial)
+        # The moments are large, and only serial correlation reads them again.
+        return [(reversals, moments if serial else {}) for reversals, moments in passes]
 
     @cached_property
     def reversals(self) -> list[Reversal]:

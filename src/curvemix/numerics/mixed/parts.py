@@ -152,7 +152,8 @@ class CompletePart(Part):
             return Reversal(fields[0], fields[1], np.array([n]))
 
         def whiten(fitted: np.ndarray, last_side: bool) -> np.ndarray:
-            return (self.products - fitted * self.energy) * kept
+            pulls = fitted * self.energy
+            return np.multiply(np.subtract(self.products, pulls, out=pulls), kept, out=pulls)
 
         def spread(moments: Pairs, own_curves: bool) -> np.ndarray:
             shared = self.layout.scatter(moments)[..., 0, 0]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from curvemix.numerics.mixed.elimination import Layout, Pairs, Reversal, Tier
+from curvemix.numerics.mixed.elimination import Layout, Pairs, Reversal, Tier, summing_matrix
 from curvemix.numerics.mixed.likelihood import Evaluation
 from curvemix.numerics.mode_blocks import from_blocks, regroup, to_blocks
 
@@ -59,11 +59,10 @@ class Posterior:
         part = self.fit.likelihood.parts[0]
         return part.n_blocks if part.n_blocks > 1 else part.layout.tiers[-1].span.start
 
-    def _fixed_part(self, tier: Tier) -> np.ndarray:
+    def _add_fixed_part(self, tier: Tier, fitted: np.ndarray) -> np.ndarray:
         theta = self.fit.coefficients if self.given is None else self.given
-        fitted = np.zeros((len(tier.groups), self._width))
         for span, weights in tier.pieces:
-            fitted[:, span] = weights @ theta
+            fitted[:, span] += weights @ theta
         return fitted
 
     def random_part(
@@ -76,7 +75,8 @@ class Posterior:
         fitted = np.zeros((len(tiers[-1].groups), self._width))
         for a, (tier, effects) in enumerate(zip(tiers, self._factor_effects, strict=False)):
             for span, weights in () if a in without else tier.pieces:
-                fitted[:, span] += np.einsum("na,nak->nk", weights, effects[tier.codes])
+                spread = summing_matrix(tier.codes, len(effects), weights).T
+                fitted[:, span] += spread @ effects.reshape(-1, self.n_modes)
         if own_curves and len(self.fit.roots) == len(tiers):
             fitted[:, self.span] += self.effects(len(tiers) - 1)[:, 0]
         return fitted
@@ -84,15 +84,22 @@ class Posterior:
     def fitted(self, own_curves: bool) -> np.ndarray:
         """(curve, column) fixed plus random curves, for a likelihood with one part."""
         tiers = self.fit.likelihood.parts[0].tiers
-        return self._fixed_part(tiers[-1]) + self.random_part(tiers, own_curves)
+        return self._add_fixed_part(tiers[-1], self.random_part(tiers, own_curves))
 
     def _whitened(self, kept: Collection[int] = ()) -> np.ndarray:
         parts = self.fit.likelihood.parts
-        pulls = np.empty((sum(len(part.rows) for part in parts), self._width))
-        for part, reduction in zip(parts, self.fit.reductions, strict=True):
-            fitted = self._fixed_part(part.tiers[-1])
-            fitted += self.random_part(part.tiers, without=kept)
-            pulls[part.rows] = reduction.whiten(fitted, self.adjusted)
+        pieces = [
+            reduction.whiten(
+                self._add_fixed_part(part.tiers[-1], self.random_part(part.tiers, without=kept)),
+                self.adjusted,
+            )
+            for part, reduction in zip(parts, self.fit.reductions, strict=True)
+        ]
+        if len(parts) == 1:
+            return pieces[0]
+        pulls = np.empty((sum(map(len, pieces)), self._width))
+        for part, piece in zip(parts, pieces, strict=True):
+            pulls[part.rows] = piece
         return pulls
 
     @cached_property
