@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -175,12 +175,13 @@ class Curves:
         names = columns.as_names(names)
         index = None if rows is None else selection.positions(rows, self.n_curves)
         layout, variables = self._contents.layout, [self._stored(name) for name in names]
-        if any(is_lazy(variable.array) for variable in variables):
+        if lazy := any(is_lazy(variable.array) for variable in variables):
             blocks: Iterator[Block] = lazy_blocks(self._require_grid("flat()"), variables, index)
         else:
             blocks = layout.blocks(variables, index)
+        error = _infinite_in_chunk if lazy else self._infinite
         # On every read, since the caller may have edited an array that was not copied.
-        return each(partial(_without_infinities, names, index), blocks) if check else blocks
+        return each(partial(_without_infinities, names, error), blocks) if check else blocks
 
     def observed_counts(self, names: str | Iterable[str]) -> np.ndarray:
         """(curve,): the number of points at which all the named variables are observed."""
@@ -341,9 +342,16 @@ def _find_infinite(blocks: Iterable[Block]) -> Iterator[tuple[Any, np.ndarray]]:
     return ((rows, np.isinf(values).any(axis=1)) for rows, _, (values,) in blocks)
 
 
-def _without_infinities(names: list[str], index: np.ndarray | None, block: Block) -> Block:
+def _without_infinities(names: list[str], error: Callable[[str], DataError], block: Block) -> Block:
     for name, values in zip(names, block.values, strict=True):
         if np.isinf(values).any():
-            found = np.r_[block.rows][np.isinf(values).any(axis=1)]
-            raise infinite_error(name, found if index is None else index[found])
+            raise error(name)
     return block
+
+
+def _infinite_in_chunk(name: str) -> DataError:
+    """A worker sees only its own chunk, so it cannot list the rows."""
+    return DataError(
+        f"{name!r} holds infinite values, whose rows observed_counts({name!r}) names. Correct "
+        "them, or set them to NaN to mark them unobserved."
+    )
