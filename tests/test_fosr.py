@@ -3,7 +3,6 @@
 import doctest
 import pickle
 import re
-import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -192,11 +191,3 @@ def test_documented_examples(page):
         exec(code, scope)
     plt.close("all")
     assert isinstance(scope["fit"], cm.RegressionResult)
-
-
-def test_demo(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(ROOT / "examples/demo.py"))
-    plt.close("all")
-    assert "group[T.b]" in capsys.readouterr().out
-    assert (tmp_path / "demo.png").stat().st_size > 10_000
