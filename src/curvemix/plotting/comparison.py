@@ -41,11 +41,11 @@ class Panel:
 
 def plot_comparison(panels: Sequence[Panel]) -> Figure:
     """Overlay each pair of curves, with their difference beneath on its own scale."""
-    import matplotlib.pyplot as plt
+    from curvemix.plotting.figure import new_figure
 
     rows = math.ceil(len(panels) / _COLUMNS)
     columns = math.ceil(len(panels) / rows)
-    figure = plt.figure(figsize=(4.0 * columns, 3.6 * rows + 0.3), layout="constrained")
+    figure = new_figure(4.0 * columns, 3.6 * rows + 0.3)
     cells = figure.add_gridspec(2 * rows, columns, height_ratios=[2.4, 1] * rows)
     for index, panel in enumerate(panels):
         row, column = divmod(index, columns)

@@ -37,11 +37,12 @@ def plot_curves(
     `colour` has one entry per curve: a position in `levels` (-1 if missing), or without `levels`
     a number. `labels` name the time, the values and the colour.
     """
-    import matplotlib.pyplot as plt
     from matplotlib.collections import LineCollection
 
+    from curvemix.plotting.figure import new_figure
+
     if ax is None:
-        _, ax = plt.subplots(figsize=(7, 4), layout="constrained")
+        ax = new_figure(7, 4).subplots()
     n_curves = int(curve[-1]) + 1 if colour is None else len(colour)
     observed = ~np.isnan(values)
     sparse = np.count_nonzero(observed) <= FEW_POINTS * n_curves

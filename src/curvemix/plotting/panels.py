@@ -24,7 +24,7 @@ def panels(
     share_y: bool = False,
 ) -> tuple[Figure, list[Axes]]:
     """A figure with one titled panel per title, labelled along its outer edges."""
-    import matplotlib.pyplot as plt
+    from curvemix.plotting.figure import new_figure
 
     count = len(titles)
     if count > MOST_PANELS:
@@ -32,14 +32,8 @@ def panels(
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
     width = size[0] * columns * (1.4 if count == 1 else 1)
-    figure, grid = plt.subplots(
-        rows,
-        columns,
-        figsize=(width, size[1] * rows + 0.5),
-        sharey=share_y,
-        squeeze=False,
-        layout="constrained",
-    )
+    figure = new_figure(width, size[1] * rows + 0.5)
+    grid = figure.subplots(rows, columns, sharey=share_y, squeeze=False)
     axes = list(grid.ravel())
     for position, (ax, title) in enumerate(zip(axes, titles, strict=False)):
         ax.set_title(fill(title, int(11 * size[0])), loc="left", fontsize="medium", **AS_TEXT)
