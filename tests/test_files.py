@@ -87,6 +87,8 @@ def test_ids_are_not_merged(read, ids):
         (WIDE.replace("2.25", "2,25"), "Line 3 has 8 cells", None),
         (WIDE.replace("0.5,1", "0,5,1"), "Line 2 has 8 cells", None),
         (WIDE.replace("age", " group"), "named 'group'", None),
+        (WIDE + "Total,,,4,4,8,2\n", "Line 5 starts with 'Total'", None),
+        (WIDE + ",Mean,,1,2,3,1\n,SD,,1,1,1,2\n", "Line 5 starts with 'Mean'", None),
         (LONG, "time= and curve=", None),
         ("", "no rows", None),
     ],
@@ -137,6 +139,24 @@ def test_stems_on_different_times_must_be_chosen(read):
     with pytest.raises(cm.OptionError, match=r"'y' \(5 columns\), 'pc'"):
         read(text)
     assert read(text, formula="y ~ pc1").variables == ("y",)
+
+
+def test_columns_that_are_only_counted_are_not_paired_unasked(read):
+    text = "y1,y2,y3,y4,y5,x1,x2,x3,x4\n" + "1,2,3,4,5,6,7,8,9\n"
+    with pytest.raises(cm.DataError, match=r"differ in length.*variables="):
+        read(text, formula="y ~ x")
+    assert read(text, variables=["y", "x"]).variables == ("y", "x")
+    assert read(text.replace("x1", "x5"), formula="y ~ x").variables == ("y", "x")
+
+
+def test_a_level_named_like_a_summary_is_data(read):
+    assert len(read(WIDE.replace("None", "average"))) == 3
+    assert len(read("kind,y1,y2,y3,y4\n" + "average,1,2,3,4\nhigh,2,3,4,5\n" * 2)) == 4
+
+
+def test_curves_can_be_named_by_their_line(read):
+    data = read(WIDE.replace("\n8", "\n\n8"), row_column="age")
+    assert data.labels() == ["age_=2", "age_=3", "age_=5"]
 
 
 def test_gzip_parquet_and_excel(read, tmp_path):

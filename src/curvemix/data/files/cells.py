@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,9 @@ MISSING = ("", "NA", "N/A", "#N/A", "NaN", "<NA>")
 # Among words, these could be a level's name.
 MISSING_AMONG_NUMBERS = ("nan", "na", "n/a", "null", ".")
 TITLE_ADVICE = "If there is a title above the header, give skip_rows=."
+
+_SUMMARY = r"(grand |overall )?(totals?|sum|mean|average|avg)[.:]?"
+_SUMMARY_ROWS, _LABEL_COLUMNS = 5, 10
 
 _NUMBER = r"[-+]?(?:(?:\d+\{0}?\d*|\{0}\d+)(?:[eE][-+]?\d+)?|[Ii]nf)"
 POINT_NUMBER, COMMA_NUMBER = _NUMBER.format("."), _NUMBER.format(",")
@@ -35,7 +40,10 @@ def decimal_mark(sample: Iterable[str]) -> str | None:
 
 def require_distinct(names: Iterable[str]) -> None:
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise DataError(f"More than one column is named {twice[0]!r}. Rename or drop one.")
+        raise DataError(
+            f"More than one column is named {twice[0]!r}. Rename or drop one or, if the file has "
+            "no header, add a row of names."
+        )
 
 
 def tidy(
@@ -50,6 +58,7 @@ def tidy(
         else typed(column.rename(header[position]), decimal, missing)
         for position, column in body.items()
     }
+    _refuse_totals(parsed.values())
     for position, column in parsed.items():
         # R and pandas leave the first column, of row names, without a name.
         row_names = position == 0 and len(named) > 0 and column.dropna().is_unique
@@ -59,6 +68,21 @@ def tidy(
                 f"{column.first_valid_index()}. Name it or remove it. {TITLE_ADVICE}"
             )
     return pd.DataFrame({header[at]: parsed[at] for at in named}).dropna(how="all")
+
+
+def _refuse_totals(table: Iterable[pd.Series]) -> None:
+    """Refuse a row near the end that starts with a word such as Total, as no other row does."""
+    started: set[Hashable] = set()
+    for column in islice(table, _LABEL_COLUMNS):
+        last = column.dropna().tail(_SUMMARY_ROWS)
+        for line, cell in last.items():
+            summary = line not in started and re.fullmatch(_SUMMARY, str(cell), re.IGNORECASE)
+            if summary and (column == cell).sum() == 1:
+                raise DataError(
+                    f"Line {line} starts with {cell!r}, so it seems to summarise the rows above. "
+                    "Remove that line or, if it is data, give it another label."
+                )
+        started.update(last.index)
 
 
 def typed(column: pd.Series, decimal: str | None, missing: Collection[str]) -> pd.Series:

@@ -17,6 +17,7 @@ from curvemix.data.curves import Curves
 from curvemix.data.files import binary, cells
 from curvemix.data.files.text import read_text
 from curvemix.data.long import read_long
+from curvemix.data.storage import Contents
 from curvemix.data.wide import array_columns, numbered_stems, read_wide, suffix_times
 from curvemix.errors import (
     CurvemixError,
@@ -57,6 +58,7 @@ def read_curves(
     decimal: str | None = None,
     skip_rows: int = 0,
     encoding: str | None = None,
+    row_column: str | None = None,
 ) -> Curves:
     """Read curves from CSV or TSV (also gzipped), Parquet, Excel, or R's .rds and .rda.
 
@@ -78,6 +80,8 @@ def read_curves(
         separator, decimal: The marks between cells and before decimals, if not evident.
         skip_rows: The number of lines above the header.
         encoding: That of a text file, if not UTF-8.
+        row_column: Wide: a new covariate for each curve's row in the file, which then names the
+            curve in messages and tables. By default curves are named by position, from 0.
     """
     _check_shape(time, curve, rescale_time, grid)
     ids = [] if curve is None else columns.as_names(curve)
@@ -93,6 +97,8 @@ def read_curves(
         contents = read_wide(
             frame, _stems(frame, formula) if variables is None else variables, grid
         )
+        if row_column is not None:
+            contents = _named_by_row(contents, row_column, frame.index)
     else:
         if rescale_time:
             frame[time] = _rescaled(frame, time, ids)
@@ -211,14 +217,29 @@ def _stems(frame: pd.DataFrame, formula: str | None) -> dict[str, str]:
         if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", formula or "")
     }
     if named:
-        return named
-    times = [suffix_times(names) for names in stems.values()]
-    if len({frozenset(() if each is None else each) for each in times}) > 1:
+        stems = {stem: names for stem, names in stems.items() if stem in named.values()}
+    times = {frozenset(() if t is None else t) for t in map(suffix_times, stems.values())}
+    if len(times) > 1:
         listed = first_few(f"{stem!r} ({len(names)} columns)" for stem, names in stems.items())
-        raise OptionError(
-            f"The numbered columns have different times: {listed}. Choose with variables=."
-        )
-    return found
+        if not named:
+            raise OptionError(
+                f"The numbered columns have different times: {listed}. Choose with variables=."
+            )
+        # Numbers that merely count columns do not say which belong together.
+        if any(all(t == set(range(first, first + len(t))) for t in times) for first in (0, 1)):
+            raise DataError(
+                f"The curves differ in length: {listed}. Their columns may not be the same times. "
+                "Name the columns by their times or, if equal numbers do mean equal times, list "
+                "both with variables=."
+            )
+    return named or found
+
+
+def _named_by_row(contents: Contents, name: str, rows: pd.Index) -> Contents:
+    while name in contents.covariates or name in contents.stored:
+        name += "_"
+    covariates = contents.covariates.assign(**{name: rows})
+    return replace(contents, covariates=covariates, curve_columns=(name,))
 
 
 def _rescaled(frame: pd.DataFrame, time: str, ids: list[str]) -> pd.Series:

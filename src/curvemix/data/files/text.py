@@ -18,6 +18,7 @@ from curvemix.errors import DataError
 
 SAMPLE_ROWS = 200
 SAMPLE_CELLS = 20_000
+_TITLE_LINES = 20
 
 
 def read_text(
@@ -53,9 +54,10 @@ def read_text(
             for line, row in enumerate(rows, start):
                 ragged = len(row) < filled or any(cell.strip() for cell in row[filled:])
                 if (ragged and any(cell.strip() for cell in row)) or len(row) > len(header):
+                    advice = f" {cells.TITLE_ADVICE}" if line <= start + _TITLE_LINES else ""
                     raise DataError(
-                        f"Line {line} has {len(row)} cells, but the header in line {top} names "
-                        f"{filled}. Correct that line. {cells.TITLE_ADVICE}"
+                        f"Line {line} has {len(row)} cell{'s' * (len(row) > 1)}, but the header in "
+                        f"line {top} names {filled}. Correct or remove that line.{advice}"
                     )
 
         file.seek(0)
