@@ -44,7 +44,9 @@ def describe(cell, errors: pd.DataFrame):
 def main() -> None:
     parser = study.parser(__doc__, replicates=100)
     parser.add_argument("--no-lmer", action="store_true", help="leave out the part that needs R")
-    options, every = parser.parse_args(), cells()
+    parser.add_argument("--effect", choices=["smooth", "peaked"], help="by default, both")
+    options = parser.parse_args()
+    every = [cell for cell in cells() if options.effect in (None, cell["effect"])]
     try:
         versions = {} if options.no_lmer else r_versions(["lme4"])
     except cm.DependencyError as error:
