@@ -14,9 +14,12 @@ from curvemix.plotting.curves import AS_TEXT, PALETTE
 from curvemix.plotting.panels import add_legend, panels
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _MOST_LINES = 500
+# A band that explodes leaves a panel of ratios here.
+_WIDEST_RATIO = 1e6
 
 
 def plot_coefficients(
@@ -25,19 +28,20 @@ def plot_coefficients(
     time: str,
     response: str,
     level: float,
-    scales: Sequence[tuple[str, float]] | None = None,
+    scales: Sequence[tuple[str, float, bool]] | None = None,
 ) -> Figure:
     """One panel per term of a coefficient table, with a bar for each significant stretch.
 
-    `scales` gives each panel its own label and value of no effect, on a scale that is positive.
+    `scales` gives each panel of positive values its label, its value of no effect, and whether it
+    is a ratio, which gets a log axis.
     """
     curves = {str(term): rows for term, rows in table.groupby("term", sort=False)}
     figure, axes = panels(list(curves), time, response)
     colour = PALETTE[0]
     for position, (ax, (term, rows)) in enumerate(zip(axes, curves.items(), strict=True)):
-        null = 0.0
+        null, ratio = 0.0, False
         if scales is not None:
-            label, null = scales[position]
+            label, null, ratio = scales[position]
             ax.set_ylabel(label, **AS_TEXT)
         t, low, high = (rows[name].to_numpy() for name in ("t", "band_lower", "band_upper"))
         handles = {
@@ -66,13 +70,33 @@ def plot_coefficients(
         )[0]
         ax.margins(x=0, y=0.08)
         # Where data run out the band explodes: let it leave the panel, not flatten the curve.
-        if high.max() - low.min() > 10 * (rows["upper"].max() - rows["lower"].min()):
+        if ratio:
+            _ratio_axis(ax, rows)
+        elif high.max() - low.min() > 10 * (rows["upper"].max() - rows["lower"].min()):
             reach = 8 * rows["se"]
             ax.set_ylim((rows["estimate"] - reach).min(), (rows["estimate"] + reach).max())
-        if scales is not None:
+        if scales is not None and not ratio:
             ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
     add_legend(figure, handles)
     return figure
+
+
+def _ratio_axis(ax: Axes, rows: pd.DataFrame) -> None:
+    """A log axis in plain numbers, on which halving and doubling look the same size."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+    limits = rows[["band_lower", "band_upper"]].to_numpy().clip(1 / _WIDEST_RATIO, _WIDEST_RATIO)
+    estimate = rows["estimate"].to_numpy().clip(1e-100, 1e100)
+    low, high = np.log10(
+        [min(limits.min(), estimate.min(), 1), max(limits.max(), estimate.max(), 1)]
+    )
+    margin = 0.08 * (high - low) or 0.1
+    ax.set_ylim(10 ** (low - margin), 10 ** (high + margin))
+    ax.set_yscale("log")
+    steps = (1, 2, 5) if high - low < 2.5 else (1,)
+    ax.yaxis.set_major_locator(MaxNLocator(6) if high - low < 0.8 else LogLocator(subs=steps))
+    ax.yaxis.set_minor_locator(NullLocator())
+    ax.yaxis.set_major_formatter("{x:g}")
 
 
 def plot_fitted(

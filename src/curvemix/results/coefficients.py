@@ -152,7 +152,11 @@ class CoefficientResult(Result):
         if scale == "response" and not family.gaussian:
             even_odds = float(family.inverse_link(np.zeros(1))[0])
             scales = [
-                (f"{self._response} ({family.scale_name(mean)})", even_odds if mean else 1.0)
+                (
+                    f"{self._response} ({family.scale_name(mean)})",
+                    even_odds if mean else 1,
+                    not mean,
+                )
                 for mean in self._are_means(estimates)
             ]
         significant = {
