@@ -1,5 +1,6 @@
 """The command line, from a file to a folder of results."""
 
+import html
 import os
 import shlex
 import subprocess
@@ -11,9 +12,10 @@ import pandas as pd
 import pytest
 
 import curvemix as cm
-from curvemix.cli import commands, main
+from curvemix.cli import main
 from curvemix.cli.output import staged, write_csv
 from curvemix.compare import Comparison, Finding, Row
+from curvemix.report.sections import Section
 
 FIT = 'fit wide.csv "y ~ group" --out out'
 
@@ -35,7 +37,7 @@ def run(capsys):
 
 @pytest.fixture
 def quick_report(monkeypatch):
-    monkeypatch.setattr(cm.RegressionResult, "report", lambda _, path: path.write_text("page"))
+    monkeypatch.setattr("curvemix.results.reporting._picture", lambda *_: Section(""))
 
 
 def contents(folder="."):
@@ -80,6 +82,7 @@ def test_commands(run, line, shown):
         ('fit wide.csv "y ~ gruop"', 1, "Did you mean 'group'?"),
         ('fit wide.csv "y ~ (1 | subject)" --cluster subject', 1, "--cluster does not apply"),
         ("fit wide.csv y --errors gls --family poisson", 1, "--errors gls is for"),
+        ("fit wide.csv y ~ group", 2, "in quotes"),
         ("mfpca wide.csv y", 2, "--group"),
     ],
 )
@@ -131,7 +134,7 @@ def test_ctrl_c_while_writing(run, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(cm.RegressionResult, "report", interrupt)
+    monkeypatch.setattr("curvemix.cli.output.report_html", interrupt)
     before = contents()
     assert run(FIT)[0] == 130 and contents() == before
 
@@ -149,7 +152,19 @@ def test_the_verdict_of_r_sets_the_status(run, quick_report, monkeypatch, compar
     monkeypatch.setattr(cm.RegressionResult, "_require_r", lambda _: None)
     monkeypatch.setattr(cm.RegressionResult, "_compare", lambda _: comparison)
     assert run(f"{FIT} --compare-r")[0] == status
-    assert Path("out/report.html").exists()
+    assert ('id="warnings"' in Path("out/report.html").read_text("utf-8")) == bool(status)
+
+
+def test_the_report_has_the_warnings_and_the_reading_flags(run, quick_report, study):
+    table = study.to_wide().astype({"group": object})
+    table.loc[:1, "group"] = [None, "lone"]
+    Path("wide.csv").write_text("\n" + table.to_csv(index=False))
+    lines = run(f"{FIT} --grid 0,5 --missing 77")[2].splitlines()
+    assert len(lines) == 3 and "file_row=3" in lines[1]
+    page = html.unescape(Path("out/report.html").read_text("utf-8"))
+    assert all(line.removeprefix("Warning: ") in page for line in lines)
+    assert "wide.csv. These codes were taken as missing: 77. The columns were mapped" in page
+    assert pd.read_csv("out/left_out.csv")["curve"].tolist() == ["file_row=3"]
 
 
 def test_padded_ids_name_groups_and_declared_factors(run, study):
@@ -170,7 +185,7 @@ def test_labels_stay_text_and_numbers_stay_numbers():
 
 def test_doctor(run, monkeypatch):
     findings = [Finding("R", "4.3", "/r"), Finding("lme4", code="x", remedy="Install it.")]
-    monkeypatch.setattr(commands, "diagnose", lambda: findings)
+    monkeypatch.setattr("curvemix.compare.diagnose", lambda: findings)
     status, out, _ = run("doctor")
     assert status == 1 and "4.3 at /r" in out and "Install it." in out
     findings.pop()

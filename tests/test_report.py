@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import curvemix as cm
+from curvemix.compare import Comparison, Row
 
 HOSTILE = "<script>alert(1)</script> $x^$ &"
 
@@ -60,6 +61,29 @@ def test_a_plot_that_cannot_be_drawn_is_explained(tmp_path):
     assert "Not drawn" in Page(flat.report(tmp_path / "flat.html")).text
 
 
+def test_binary_curves_are_shown_as_shares_and_odds_ratios(study, tmp_path):
+    coins = np.random.default_rng(0).integers(2, size=(32, 15))
+    fit = cm.fosr("y ~ group", study.assign(y=coins), family="binomial")
+    text = Page(fit.report(tmp_path / "report.html")).text
+    assert "share of y that is 1" in text and "response's scale" in text and "Not drawn" not in text
+    figure = fit.plot(scale="response")
+    plt.close(figure)
+    assert [ax.get_yscale() for ax in figure.axes] == ["linear", "log"]
+    band = fit.contrast("group[T.b]", scale="response")
+    low, high = figure.axes[1].get_ylim()
+    assert low < band["band_lower"].min() and band["band_upper"].max() < high
+
+
+@pytest.mark.parametrize(("backend", "stays_open"), [("agg", True), ("inline", False)])
+def test_a_displayed_figure_is_not_drawn_again_inline(study, monkeypatch, backend, stays_open):
+    figure = study.plot()
+    assert figure.number in plt.get_fignums()
+    monkeypatch.setattr(plt, "get_backend", lambda: backend)
+    figure._repr_mimebundle_(include=None, exclude=None)
+    assert (figure.number in plt.get_fignums()) == stays_open
+    plt.close(figure)
+
+
 def test_report_needs_a_folder_that_exists(study, tmp_path):
     with pytest.raises(cm.OptionError, match="folder that exists"):
         cm.fosr("y", study).report(tmp_path / "absent" / "report.html")
@@ -87,7 +111,7 @@ def test_report_needs_a_folder_that_exists(study, tmp_path):
         ),
         (
             lambda d: cm.mfpca("y", d, group="subject", n_components=(1, 2)),
-            "1 between and 2 within principal components, as specified",
+            r"participants \(subject\).*P-splines.*1 between and 2 within.*as specified",
             "Gibbs",
         ),
     ],
@@ -97,6 +121,20 @@ def test_methods_follow_the_options(study, fit, said, unsaid):
     assert re.search(said, methods)
     assert not re.search(unsaid, methods)
     assert f"curvemix {cm.__version__}" in methods
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        (Row("beta", "pffr", 0.0, 0.1, "rounding"), "tolerances, on: beta."),
+        (Row("beta", "pffr", 1.0, 0.1, "rounding"), "did not agree"),
+        (Row("beta", "pffr", 1.0, None, "another model"), "no verdict"),
+    ],
+)
+def test_methods_claim_no_more_than_r_checked(study, row, said):
+    fit = cm.fosr("y", study)
+    fit.comparison = Comparison([row])
+    assert said in fit.methods()
 
 
 def test_tables_hold_the_results_own_numbers(study):

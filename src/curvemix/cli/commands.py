@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from curvemix import api
 from curvemix.cli import options as flags
-from curvemix.cli.output import staged, write_results
-from curvemix.compare import diagnose
-from curvemix.data import Curves
-from curvemix.design.syntax import parse
 from curvemix.errors import OptionError
 
-ERROR, R_DISAGREES, R_UNFINISHED, INTERRUPTED = 1, 3, 4, 130
+# The library is imported inside the commands, so that --help need not wait for it.
+if TYPE_CHECKING:
+    from curvemix.data import Curves
 
-Estimator = Callable[..., Any]
+ERROR, R_DISAGREES, R_UNFINISHED, INTERRUPTED = 1, 3, 4, 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -58,7 +54,7 @@ def fit(**options: Any) -> int:
 @flags.decomposition
 def fpca(**options: Any) -> int:
     """Principal components of curves. FORMULA is "y", or "y ~ group"."""
-    return _run(api.fpca, **options)
+    return _run("fpca", **options)
 
 
 @curvemix.command()
@@ -67,7 +63,7 @@ def fpca(**options: Any) -> int:
 @flags.decomposition
 def mfpca(**options: Any) -> int:
     """Principal components between and within participants. FORMULA is as in fpca."""
-    return _run(api.mfpca, **options)
+    return _run("mfpca", **options)
 
 
 @curvemix.command()
@@ -80,12 +76,14 @@ def mfpca(**options: Any) -> int:
 @click.option("--seed", type=int, help="For the sampler. [default: 0]")
 def factor(**options: Any) -> int:
     """Bayesian factor model of several channels. FORMULA is "x + y", or "x + y ~ group"."""
-    return _run(api.factor_model, **options)
+    return _run("factor_model", **options)
 
 
 @curvemix.command()
 def doctor() -> int:
     """Say which R and packages --compare-r would use, and how to mend what is missing."""
+    from curvemix.compare import diagnose
+
     findings = diagnose()
     for finding in findings:
         found = " at ".join(filter(None, [finding.version, finding.location])) or "found"
@@ -95,13 +93,16 @@ def doctor() -> int:
         click.echo("--compare-r is ready.")
         return 0
     click.echo("--compare-r cannot run yet. Everything else works without R.")
+    click.echo("docs/comparing-with-r.md shows how to install all of it with conda.")
     return ERROR
 
 
-def _regression(formula: str, data: Curves) -> Estimator:
+def _regression(formula: str, data: Curves) -> str:
+    from curvemix.design.syntax import parse
+
     parsed = parse(formula, data.variables, list(data.covariates.columns))
     if parsed.bars:
-        return api.fmm
+        return "fmm"
     read = {
         name
         for term in parsed.fixed
@@ -109,27 +110,32 @@ def _regression(formula: str, data: Curves) -> Estimator:
         if not (factor.code or "").startswith("offset(")
         for name in factor.variables
     }
-    return api.concurrent if read & set(data.variables) else api.fosr
+    return "concurrent" if read & set(data.variables) else "fosr"
 
 
 def _run(
-    estimator: Estimator | None,
+    estimator_name: str | None,
     file: Path,
     formula: str,
     out: Path | None,
     overwrite: bool,
     **options: Any,
 ) -> int:
+    from curvemix import api
+    from curvemix.cli.output import staged, write_results
+
     with nullcontext() if out is None else staged(out, overwrite) as folder:
+        preparation = flags.describe_reading(file, options)
         data = flags.take_data(file, formula, options)
-        estimator = estimator or _regression(formula, data)
+        estimator = getattr(api, estimator_name or _regression(formula, data))
         arguments = flags.model_arguments(options)
         if idle := [name for name in arguments if name not in signature(estimator).parameters]:
             having = "with" if estimator is api.fmm else "without"
             raise OptionError(f"{idle[0]}= does not apply to a formula {having} random terms.")
         result = estimator(formula, data, **arguments)
         summary = result.summary()
-        written = [] if folder is None else write_results(result, folder)
+        warned = click.get_current_context().ensure_object(list)
+        written = [] if folder is None else write_results(result, folder, warned, preparation)
     click.echo(summary)
     if written:
         click.echo(f"\nWrote to {out}: {', '.join(written)}")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-import numpy as np
 
-from curvemix.data import Curves, read_curves
 from curvemix.errors import OptionError
-from curvemix.models.bases import Cyclic
+
+if TYPE_CHECKING:
+    from curvemix.data import Curves
 
 Decorator = Callable[[Any], Any]
 
@@ -87,9 +87,27 @@ decomposition = together(
 _FILE_OPTIONS = "time curve rescale_time variables table separator decimal skip_rows encoding"
 
 
+def describe_reading(file: Path, options: dict[str, Any]) -> list[str]:
+    """Sentences for the methods paragraph, on the flags that change the data."""
+    part = f" ({options['table']})" if options["table"] else ""
+    sentences = [f"The data were read from {file.name}{part}."]
+    if options["missing"]:
+        sentences.append(f"These codes were taken as missing: {', '.join(options['missing'])}.")
+    if options["rescale_time"]:
+        sentences.append("Each curve's times were rescaled to run from 0 to 1.")
+    if ends := options["grid"]:
+        sentences.append(f"The columns were mapped to times from {ends[0]:g} to {ends[-1]:g}.")
+    return sentences
+
+
 def take_data(file: Path, formula: str, options: dict[str, Any]) -> Curves:
     """Read the file, removing its flags from `options`."""
+    import numpy as np
+
+    from curvemix.data import read_curves
+
     reading = {name: options.pop(name) for name in _FILE_OPTIONS.split()}
+    reading["row_column"] = "file_row"
     missing: dict[str | None, list[str]] = {}
     for item in options.pop("missing"):
         column, _, code = item.rpartition("=")
@@ -107,6 +125,8 @@ def take_data(file: Path, formula: str, options: dict[str, Any]) -> Curves:
 
 def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """The flags that were given, as an estimator's arguments."""
+    from curvemix.models.bases import Cyclic
+
     given = {name: value for name, value in options.items() if value is not None}
     if "cyclic" in given:
         given["basis"] = Cyclic(given.get("basis"), period=given.pop("cyclic"))

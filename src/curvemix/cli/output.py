@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,18 +14,22 @@ import pandas as pd
 
 from curvemix.errors import OptionError
 from curvemix.results.base import Result
+from curvemix.results.reporting import report_html
 
 # Lists the files that were written, which alone may be replaced.
 MANIFEST = ".curvemix-files"
 _FORMULA = re.compile(r"(?!-?\d+(\.\d+)?\Z)(\s*[-=+@]|[\t\r])")
 
 
-def write_results(result: Result, folder: Path) -> list[str]:
+def write_results(
+    result: Result, folder: Path, warnings: Sequence[str], preparation: Sequence[str]
+) -> list[str]:
     """Write every table and the report, and give the files' names."""
     tables = {f"{stem}.csv": table for stem, table in result.tables().items()}
     for name, table in tables.items():
         write_csv(table, folder / name)
-    result.report(folder / "report.html")
+    page = report_html(result, warnings, preparation)
+    (folder / "report.html").write_text(page, encoding="utf-8")
     return [*tables, "report.html"]
 
 

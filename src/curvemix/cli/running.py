@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import click
 
 from curvemix.cli.commands import ERROR, INTERRUPTED, curvemix
-from curvemix.errors import CurvemixError
+from curvemix.errors import CurvemixError, DataWarning, FitWarning
 
 _REWORDED = {
     "use Curves.from_long": "give --time and --curve",
@@ -18,6 +18,9 @@ _REWORDED = {
     "Make the transformed variable with Curves.assign": "Add the transformed variable to the file",
     "or set them to NaN": "or declare their text with --missing",
     "n_components": "--components",
+    "smaller random_basis": "smaller --random-basis",
+    "give period=": "give --cyclic ",
+    "Got unexpected extra arguments": "Put the formula in quotes. These arguments are left over:",
 }
 
 
@@ -25,10 +28,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and give its exit status."""
     # A scheduler's request to stop must clear up as Ctrl-C does.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    said: set[str] = set()
+    for_report: list[str] = []
+
+    def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+        from tqdm import tqdm
+
+        if (line := _line(message)) not in said:
+            said.add(line)
+            with tqdm.external_write_mode():  # not on the end of a progress bar
+                _say("Warning", message)
+            if issubclass(category, DataWarning | FitWarning):
+                for_report.append(line)
+
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
+        warnings.showwarning = show
         try:
-            return curvemix.main(arguments, "curvemix", standalone_mode=False) or 0
+            return curvemix.main(arguments, "curvemix", standalone_mode=False, obj=for_report) or 0
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             return error.exit_code
@@ -46,7 +62,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _say(kind: str, message: object) -> None:
-    click.echo(f"{kind}: {with_flags(' '.join(str(message).split()))}", err=True)
+    click.echo(f"{kind}: {_line(message)}", err=True)
+
+
+def _line(message: object) -> str:
+    return with_flags(" ".join(str(message).split()))
 
 
 def with_flags(message: str) -> str:

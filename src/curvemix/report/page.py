@@ -33,7 +33,12 @@ class Picture:
         with plt.ioff():
             figure = draw()
         try:
-            buffer = BytesIO()
+            buffer, engine = BytesIO(), figure.get_layout_engine()
+            if engine is not None:
+                # Left to savefig, the layout would cost a second drawing of the whole figure.
+                figure.set_dpi(_DOTS_PER_INCH)
+                engine.execute(figure)
+                figure.set_layout_engine(None)
             figure.savefig(buffer, format="png", dpi=_DOTS_PER_INCH, facecolor="white")
         finally:
             plt.close(figure)
@@ -44,7 +49,7 @@ class Picture:
         pixels = round(self.width * _CSS_PIXELS_PER_INCH)
         return (
             f'<figure><div class="wide"><img alt="{escape(self.caption)}" '
-            f'style="max-width:{pixels}px;min-width:{round(0.55 * pixels)}px" '
+            f'style="max-width:{pixels}px;min-width:{round(0.5 * pixels)}px" '
             f'src="data:image/png;base64,{b64encode(self.png).decode()}"></div>'
             f"<figcaption>{escape(self.caption)}</figcaption></figure>"
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Sequence
 from functools import singledispatch
 from importlib.metadata import version
 
@@ -12,11 +13,12 @@ from curvemix.models.regression import RegressionModel
 from curvemix.models.regression.laplace import QUASI_LIKELIHOOD
 from curvemix.results.base import Result
 from curvemix.results.bootstrap import BootstrapResult
+from curvemix.results.components import MFPCAResult
 from curvemix.results.components_base import ComponentResult
 from curvemix.results.factor import FactorResult
 from curvemix.results.regression import RegressionResult
 
-_NO_SEED = "No step was random, so there is no seed."
+_NO_SEED = "The computation is deterministic, and needs no seed."
 _COMPONENT_METHODS = {
     "likelihood": "a penalised reduced-rank Gaussian likelihood, with each curve at its own times",
     "face": "sandwich smoothing of the sample covariance",
@@ -24,12 +26,13 @@ _COMPONENT_METHODS = {
 }
 
 
-def methods_paragraph(result: Result) -> str:
+def methods_paragraph(result: Result, preparation: Sequence[str] = ()) -> str:
     """The data used, the model, the inference, any check against R, and the software."""
     design = result.design
     sentences = [
-        f"We fitted {design.formula} to {len(design.rows):,} curves with "
-        f"{design.counts.sum():,} observed points; nothing was interpolated."
+        *preparation,
+        f"We fitted the formula '{design.formula}' to {len(design.rows):,} curves with "
+        f"{design.counts.sum():,} observed points; nothing was interpolated.",
     ]
     lost = [f"{len(rows):,} with {reason}" for reason, rows in design.left_out.items()]
     if lost:
@@ -41,7 +44,11 @@ def methods_paragraph(result: Result) -> str:
     sentences += _describe(result)
     if (comparison := result.comparison) is not None:
         tools = ", ".join(f"{name} {number}" for name, number in comparison.versions.items())
-        outcome = "agreed within the stated tolerances" if comparison.ok else "did not agree"
+        differs = any(row.verdict == "differs" for row in comparison.rows)
+        outcome = "did not agree" if differs else "was of another model, and gave no verdict"
+        if comparison.ok:
+            judged = dict.fromkeys(r.quantity for r in comparison.rows if r.verdict == "agrees")
+            outcome = f"agreed, within the stated tolerances, on: {'; '.join(judged)}"
         outcome = outcome if comparison.failure is None else "could not be completed"
         sentences.append(f"A refit in R{f' ({tools})' if tools else ''} {outcome}.")
     packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "pandas"))
@@ -68,6 +75,10 @@ def _regression(result: RegressionResult) -> list[str]:
             f"{' with an offset' if 'offset' in design.extras else ''}, and coefficients are "
             f"{effects} effects on the {family.link_name} scale."
         )
+        if model.problem.separated:
+            sentences.append("Where the response was separated, estimates were held finite.")
+    elif "offset" in design.extras:
+        sentences.append("An offset was subtracted from the response.")
     sentences += [*_random_part(model), _coefficients(model), *_inference(model)]
     if isinstance(result, BootstrapResult):
         draws = f"{result.n_draws:,} draws ({result.method}; {result.n_failed} failed)"
@@ -115,14 +126,15 @@ def _random_part(model: RegressionModel) -> list[str]:
     noise = ", and the noise was serially correlated" if options.residual == "ar1" else ""
     covariance = "an unstructured" if options.covariance == "unstructured" else "a smooth (Matern)"
     how = "REML" if options.reml else "maximum likelihood"
+    first = "generalised least squares" if gaussian else "that likelihood"
     if model.mixed.optimiser.method == QUASI_LIKELIHOOD:
-        how = "a Laplace approximation, with curves' own deviations as a working correlation only"
+        how = "quasi-likelihood, with curves' own deviations as a working correlation only"
+        first = "the same method, which averages over those deviations"
     elif not gaussian:
         how = "the Laplace approximation to the likelihood"
-    first = "generalised least squares" if gaussian else "that likelihood"
     return [
-        f"There were random curves for {' and '.join(sources)}, in {structure.modes.size} basis "
-        f"functions with {covariance} covariance{noise}.",
+        f"There were random curves for {' and for '.join(sources)}, in {structure.modes.size} "
+        f"basis functions with {covariance} covariance{noise}.",
         f"The covariance was estimated by {how}, and the coefficients by {first}"
         f"{', followed by smoothing' if model.smoothing.any() else ''}.",
     ]
@@ -163,13 +175,16 @@ def _components(result: ComponentResult) -> list[str]:
         "chosen from the data" if inputs.smoothing is None else f"fixed at {inputs.smoothing:g}"
     )
     what = (
-        "The covariance was"
-        if len(levels) == 1
-        else "Covariances between and within participants were"
+        f"Covariances between and within participants ({', '.join(result.group)}) were"
+        if isinstance(result, MFPCAResult)
+        else "The covariance was"
     )
+    basis = result.model.facts.get("Basis")
     return [
         f"{what} estimated by {_COMPONENT_METHODS[result.method]}; the smoothing was {smoothing}, "
         f"and the noise variance was {noise}.",
+        *([f"The basis was {basis}."] if basis else []),
+        *(["Participants had equal weight."] if inputs.weights == "participant" else []),
         f"We report {counts} principal components, {rule}, each with unit L2 norm.",
         "Scores are best linear predictions from the full fitted covariance, and their standard "
         "errors are conditional on the fit.",
@@ -189,7 +204,9 @@ def _factors(result: FactorResult) -> list[str]:
     return [
         f"The model is a Bayesian factor model in {model.problem.basis}, with {count} factors "
         f"({rule}) shared by the channels, {priors}, and {noise} noise variances.",
-        *(["Curves were taken as independent."] if len(model.ranks) == 1 else []),
+        f"Participants were identified by {', '.join(result.group)}."
+        if result.group
+        else "Curves were taken as independent.",
         f"We ran {schedule.chains} Gibbs chains of {schedule.draws:,} draws after "
         f"{schedule.warmup:,} of warm-up, with seed {schedule.seed}.",
         "R-hat and effective sample sizes of the identified quantities "

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
+from curvemix.data import Curves
 from curvemix.errors import ModelError, OptionError
+from curvemix.plotting.regression import plot_lines
 from curvemix.report.page import Chapter, Picture, render_page
 from curvemix.report.sections import Section
 from curvemix.results.base import Result
 from curvemix.results.concurrent import ConcurrentResult
+from curvemix.results.methods import methods_paragraph
+from curvemix.results.regression import RegressionResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,6 +24,7 @@ if TYPE_CHECKING:
 _MOST_DATA_PLOTS = 4
 _MOST_COLOURS = 8
 _MOST_POINTS = 80_000
+_TIME_BINS = 200
 # Each kind of plot: its chapter, and its caption.
 _PLOTS = {
     "coefficients": ("Results", "Coefficient curves, with pointwise and simultaneous 95% limits."),
@@ -27,7 +34,7 @@ _PLOTS = {
     "path": ("Results", "The mean path, with its uncertainty."),
     "mean": ("Results", "The mean of each channel."),
     "modes": ("Results", "The mean, plus and minus two SDs along each mode of variation."),
-    "random_effects": ("Variation", "The predicted random curve of every level."),
+    "random_effects": ("Variation", "Predicted random curves, one for each level."),
     "variance": ("Variation", "Variance by source over time."),
     "covariance": ("Variation", "Covariance surfaces."),
     "fitted": ("Diagnostics", "Some curves, evenly spread through the data, with their fits."),
@@ -40,8 +47,10 @@ _PLOTS = {
 _SECTIONS = {"Random curves": "Variation", "Sampling": "Diagnostics"}
 
 
-def report_html(result: Result) -> str:
-    """One self-contained page."""
+def report_html(
+    result: Result, warnings: Sequence[str] = (), preparation: Sequence[str] = ()
+) -> str:
+    """One self-contained page. The fit's `warnings` head it, and `preparation` opens Methods."""
     data_section, sections = result._data_section(), result._sections()
     chapters = {name: Chapter(name, []) for name in ("Results", "Variation", "Diagnostics", "Data")}
     pictures = [kind for kind in result._plots if kind in _PLOTS]
@@ -49,6 +58,9 @@ def report_html(result: Result) -> str:
         pictures.remove("cross_validation")
     for kind in pictures[:1]:
         chapters["Results"].parts.append(_picture(getattr(result, f"plot_{kind}"), _PLOTS[kind][1]))
+    if isinstance(result, RegressionResult) and not result.model.problem.family.gaussian:
+        draw = partial(result.plot_coefficients, scale="response")
+        chapters["Results"].parts.append(_picture(draw, "The same, on the response's scale."))
     for section in sorted(sections, key=lambda section: section.title == "Model"):
         chapters[_SECTIONS.get(section.title, "Results")].parts.append(section)
     for kind in pictures[1:]:
@@ -56,8 +68,12 @@ def report_html(result: Result) -> str:
         chapters[chapter].parts.append(_picture(getattr(result, f"plot_{kind}"), caption))
     data = chapters.pop("Data")
     data.parts.extend([Section("", data_section.facts), *_data_pictures(result)])
-    methods = Chapter("Methods", [Section("", notes=[result.methods()])])
+    methods = Chapter("Methods", [Section("", notes=[methods_paragraph(result, preparation)])])
     ordered = [data, *(each for each in chapters.values() if each.parts), _comparison(result)]
+    if result.comparison is not None and not result.comparison.ok:
+        warnings = [*warnings, str(result.comparison).splitlines()[0]]
+    if warnings:
+        ordered.insert(0, Chapter("Warnings", [Section("", notes=warnings)]))
     return render_page(result.title, result.formula, [*ordered, methods])
 
 
@@ -74,15 +90,30 @@ def _data_pictures(result: Result) -> list[Picture | Section]:
     named = [name for name in design.terms if name in covariates.columns]
     by = next((name for name in named if covariates[name].nunique() <= _MOST_COLOURS), None)
     most = int(min(max(_MOST_POINTS // design.counts.mean(), 20), 500))
+    binary = (
+        isinstance(result, RegressionResult)
+        and result.model.problem.family.name == "binomial"
+        and "trials" not in design.extras
+    )
     variables = [
         name for name in (*design.responses, *design.channels) if name in design.data.variables
     ]
     return [
-        _picture(
+        _picture(partial(_plot_shares, design.data, name), f"The share of {name} that is 1.")
+        if binary and name in design.responses
+        else _picture(
             partial(design.data.plot, name, by, max_curves=most), f"Observed curves of {name}."
         )
         for name in variables[:_MOST_DATA_PLOTS]
     ]
+
+
+def _plot_shares(data: Curves, name: str) -> Figure:
+    """Curves of zeros and ones hide each other, so draw their mean in bins of time."""
+    points = pd.DataFrame({"t": data.points()[1], "y": data.flat(name)})
+    means = points.groupby(pd.cut(points["t"], _TIME_BINS), observed=True).mean()
+    lines = {f"{name}, averaged over curves": {"": means["y"].to_numpy()}}
+    return plot_lines(means["t"].to_numpy(), lines, data.time_name)
 
 
 def _comparison(result: Result) -> Chapter:
@@ -90,12 +121,9 @@ def _comparison(result: Result) -> Chapter:
     if comparison is None:
         note = "Not run. Ask for it with compare_r=True, or --compare-r on the command line."
         return Chapter("Comparison with R", [Section("", notes=[note])])
-    reasons = dict.fromkeys(row.reason for row in comparison.rows if row.reason)
     parts: list[Picture | Section] = [
         Section("", notes=[str(comparison).splitlines()[0]]),
-        Section(
-            "", table=comparison.table.drop(columns="reason"), notes=[*reasons, *comparison.notes]
-        ),
+        Section("", table=comparison.table.drop(columns="reason"), notes=comparison._footnotes()),
     ]
     if comparison.panels:
         parts.append(_picture(comparison.plot, "Both fits, with their difference beneath."))
