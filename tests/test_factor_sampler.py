@@ -40,7 +40,7 @@ def test_sweeps_keep_the_joint_distribution(ranks, fixed_prior):
 
 def test_the_joint_distribution_test_catches_a_transform_without_its_acceptance_step():
     class Careless(Sampler):
-        def _accepted_transform(self, position, scatter, count, tune):
+        def _accepted_transform(self, position, scatter, count):
             return np.sqrt(count) * np.linalg.inv(np.linalg.cholesky(scatter))
 
     assert least_p_value((2,), True, Careless) < 1e-6

@@ -64,8 +64,6 @@ class Sampler:
             directions, sizes, _ = np.linalg.svd(within, full_matrices=False)
             steady = directions.T[sizes <= 1e-11 * np.linalg.norm(sums.x)]
             self._trades.insert(0, (steady @ np.eye(q)[:p], sums.first))
-        self._proposal_df = np.array([np.full(batch, len(sums.first)), np.full(batch, n)], float)
-        self._proposal_df = self._proposal_df[-len(ranks) :]
 
         self._regressors = np.empty((batch, q, n))
         self._regressors[:, :p] = sums.x
@@ -92,7 +90,7 @@ class Sampler:
         """Keep `draws` states, `thin` sweeps apart, after the warm-up."""
         kept = State(*(np.empty((len(part), draws, *part.shape[1:])) for part in self.state))
         for _ in range(warmup):
-            self.sweep(tune=True)
+            self.sweep()
             step()
         for draw in range(draws):
             for _ in range(thin):
@@ -102,7 +100,7 @@ class Sampler:
                 store[:, draw] = part
         return kept
 
-    def sweep(self, tune: bool = False) -> None:
+    def sweep(self) -> None:
         """Update every unknown once."""
         state = self.state
         self._draw_coefficients_and_noise()
@@ -113,7 +111,7 @@ class Sampler:
         if self.moves:
             for position in range(len(self.ranks)):
                 self._shift(position)
-                self._transform(position, tune)
+                self._transform(position)
 
     def _precisions(self) -> np.ndarray:
         """(batch, channel, band, regressor, regressor) prior precision at a weight of 1."""
@@ -177,7 +175,7 @@ class Sampler:
         regressors[:, level] += shift.mT @ features
         coefficients -= (trades.T @ shift)[:, None] @ coefficients[:, :, level]
 
-    def _transform(self, position: int, tune: bool) -> None:
+    def _transform(self, position: int) -> None:
         """Multiply the scores by a matrix A, and the loadings by its inverse.
 
         A learned shape is carried along with the loadings. Their prior then cancels, the shape acts
@@ -187,7 +185,7 @@ class Sampler:
         scores = self._regressors[:, level][..., self._trades[position][1]]
         scatter, count = scores @ scores.mT, scores.shape[-1]
         if self.prior.rates is None:
-            matrix = self._accepted_transform(position, scatter, count, tune)
+            matrix = self._accepted_transform(position, scatter, count)
         else:
             shape = state.shapes[:, level, level]
             matrix = rescaling(self.rng, count + shape_df(rank), scatter + shape)
@@ -196,19 +194,24 @@ class Sampler:
         loadings = state.coefficients[:, :, level]
         loadings[:] = np.linalg.inv(matrix).mT[:, None] @ loadings
 
-    def _accepted_transform(
-        self, position: int, scatter: np.ndarray, count: int, tune: bool
-    ) -> np.ndarray:
-        """Under a fixed prior the Wishart is a proposal, centred during the warm-up."""
-        level, rank, df = self._levels[position], self.ranks[position], self._proposal_df[position]
-        if tune:
-            df += 0.05 * (np.maximum(np.trace(scatter, axis1=1, axis2=2) / rank, rank) - df)
-        matrix = rescaling(self.rng, df[:, None], scatter)
+    def _accepted_transform(self, position: int, scatter: np.ndarray, count: int) -> np.ndarray:
+        """Under a fixed prior, propose from a Wishart that has the target's peak in each direction.
+
+        The target of W = A'A is |W|^(excess / 2) exp(-tr(W scatter + W^-1 size) / 2). The peak is
+        the same from wherever A is applied, so this is an independence sampler.
+        """
+        level, rank = self._levels[position], self.ranks[position]
         strengths = self.state.strengths[..., self._owners[level.start]]
         size = np.einsum("bdg,bdgkl->bkl", strengths, self._roughness()[..., level, level])
-        inverse, rows = np.linalg.inv(matrix), self.state.coefficients[0, :, 0].size
-        change = np.trace(inverse.mT @ size @ inverse - size, axis1=1, axis2=2)
-        log_ratio = (count - rows - df) * np.linalg.slogdet(matrix)[1] - change / 2
+        excess, root = count - self.state.coefficients[0, :, 0].size, np.linalg.cholesky(scatter)
+        pulls, turn = np.linalg.eigh(root.mT @ size @ root)
+        curvatures = np.sqrt(excess**2 + 4 * np.maximum(pulls, 1e-6))
+        df, axes = np.maximum(curvatures[:, 0], rank), root @ turn
+        rate = axes * (2 * df[:, None] / (excess + curvatures))[:, None] @ axes.mT
+        matrix = rescaling(self.rng, df[:, None], rate)
+        inverse, rest = np.linalg.inv(matrix), scatter - rate
+        change = inverse.mT @ size @ inverse - size + matrix @ rest @ matrix.mT - rest
+        log_ratio = (excess - df) * np.linalg.slogdet(matrix)[1] - np.einsum("bkk->b", change) / 2
         accepted = log_ratio > -self.rng.standard_exponential(len(df))
         return np.where(accepted[:, None, None], matrix, np.eye(rank))
 
