@@ -78,6 +78,38 @@ def test_predictions_allow_for_what_too_few_factors_leave(fit):
     assert errors[0] < 0.11 < 0.3 < errors[1]
 
 
+@pytest.mark.parametrize("shared", [0, 1])
+def test_channels_borrow_only_what_they_share(shared):
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 40)
+    waves = np.cos(np.pi * np.outer(np.arange(10), t)) / (2 + np.arange(10)[:, None])
+    x, y = rng.standard_normal((2, 440, 10)) @ waves + rng.normal(0, 0.02, (2, 440, 40))
+    common = 3 * shared * rng.standard_normal((440, 1)) * np.sin(3 * t)
+    data = cm.Curves.from_arrays({"x": x + common, "y": y - common}, t)
+    few = cm.factor_model("x + y", data[:40], **QUICK | {"n_components": 8})
+    predicted = few.predict(data[40:].select("x"), level=0.9, noise=True).query("channel == 'y'")
+    truth = (y - common)[40:]
+    error = np.mean((predicted["estimate"] - truth.ravel()) ** 2)
+    assert error < (0.4 if shared else 1.05) * np.mean((few.mean[1] - truth) ** 2)
+    inside = (predicted["lower"] < truth.ravel()) & (truth.ravel() < predicted["upper"])
+    assert inside.mean() > 0.85
+
+
+def test_the_default_basis_grows_for_a_sharp_effect():
+    rng, t, dose = np.random.default_rng(0), np.linspace(0, 1, 100), np.tile([-1.0, 1.0], 20)
+    smooth = rng.standard_normal((40, 1)) * np.sin(3 * t) + rng.normal(0, 0.3, (40, 100))
+    peak = 3 * np.exp(-(((t - 0.4) / 0.025) ** 2))
+
+    def fitted(y, **options):
+        data = cm.Curves.from_arrays({"y": y}, t, covariates={"dose": dose})
+        return cm.factor_model("y ~ dose", data, **QUICK | {"n_components": 1} | options)
+
+    sharp = smooth + np.outer(dose, peak)
+    slope = fitted(sharp).contrast("dose", t)
+    assert (abs(slope["estimate"] - peak) < 4 * slope["se"]).all() and slope["se"].max() < 0.25
+    assert fitted(smooth).model.problem.basis.size == 20
+    assert fitted(sharp, basis=12).model.problem.basis.size == 12
+
+
 def test_a_curve_without_values_gets_the_population_curve(fit):
     predicted = fit.predict(cm.Curves.from_covariates({"arm": "a"}, fit.grid))
     intercept = fit.coef().query("term == 'Intercept'")

@@ -66,8 +66,8 @@ def plot_modes(
     else:
         paths = {
             f"{name}: {title}": (np.array([t, mean[d]]), np.array([0 * t, shift[d]]))
-            for d, name in enumerate(names)
             for title, shift in shifts.items()
+            for d, name in enumerate(names)
         }
     x_label, y_label = names if len(names) == 2 else (time, "")
     figure, axes = panels(list(paths), x_label, y_label, size=(3.8, 3.3))

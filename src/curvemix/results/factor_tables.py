@@ -14,6 +14,7 @@ from curvemix.design.columns import Grouping, require_covariates
 from curvemix.errors import DataError, check_choice, check_share, first_few
 from curvemix.models.factor.prediction import predict_points
 from curvemix.numerics.estimate import t_quantile
+from curvemix.numerics.threads import one_thread_if_small
 from curvemix.results.factor_draws import FactorDraws
 from curvemix.results.labels import point_table
 
@@ -82,6 +83,7 @@ class FactorTables(FactorDraws):
         name = contrast if isinstance(contrast, str) else "contrast"
         return self._curves({name: weights}, grid, level)
 
+    @one_thread_if_small
     def predict(
         self,
         new: Curves | None = None,
@@ -98,7 +100,8 @@ class FactorTables(FactorDraws):
         are for the smooth curve, or with `noise` for a new observation.
 
         If the factors leave smooth variation in a channel, which the summary reports, it is
-        predicted too. ``remainder=False`` takes it for white noise, as the sampler does.
+        predicted too, and channels borrow from each other only as far as cross-validation
+        supports. ``remainder=False`` takes it for white noise, as the sampler does.
         """
         check_share("level", level)
         problem, design = self.model.problem, self.model.problem.design

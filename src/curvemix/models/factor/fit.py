@@ -8,13 +8,11 @@ import numpy as np
 
 from curvemix.errors import ModelError
 from curvemix.models.factor.options import Schedule
-from curvemix.models.factor.problem import MOST_BYTES, Problem
+from curvemix.models.factor.problem import MOST_BYTES, MOST_COEFFICIENTS, Problem
 from curvemix.models.factor.ranks import choose_ranks
 from curvemix.models.factor.record import FactorModel
 from curvemix.numerics.factor.sampler import Sampler
 from curvemix.progress import Progress
-
-MOST_COEFFICIENTS = 1500
 
 
 def fit_factors(

@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from curvemix.models.factor.record import FactorModel
+from curvemix.numerics.factor.borrowing import choose_ridge, shared_parts
+from curvemix.numerics.factor.remainder import Remainder
 from curvemix.numerics.factor.scores import Conditional
 from curvemix.numerics.factor.sums import Sums
 from curvemix.progress import Progress
@@ -20,7 +22,9 @@ def predict_points(
 ) -> tuple[np.ndarray, np.ndarray]:
     """(channel, point) means and SDs, in the data's units."""
     problem = model.problem
-    remainders = model.remainders if remainder else {}
+    coefficients, remainders = model.draws.coefficients, dict(model.remainders if remainder else {})
+    if remainders and len(problem.scale) > 1:
+        coefficients, remainders = _temper(model)
     grams, products, noises = sums.grams.copy(), sums.products.copy(), model.draws.variance.copy()
     updates = {}
     for d, own in remainders.items():
@@ -31,7 +35,7 @@ def predict_points(
         noises[..., d] = own.noise_variance
         updates[d] = shrink, spread, spread @ product / own.noise_variance
     shrunk = replace(sums, grams=grams, products=products)
-    mean, covariance = _coefficient_moments(model, shrunk, noises)
+    mean, covariance = _coefficient_moments(model, shrunk, coefficients, noises)
     for d, (shrink, spread, pull) in updates.items():
         mean[d] = (shrink.mT @ mean[d, :, :, None] + pull)[..., 0]
         covariance[d] = shrink.mT @ covariance[d] @ shrink + spread
@@ -49,13 +53,37 @@ def predict_points(
     return estimate * scale + problem.shift[:, None], np.sqrt(np.maximum(variance, 0)) * scale
 
 
+def _temper(model: FactorModel) -> tuple[np.ndarray, dict[int, Remainder]]:
+    """Move what curves' factors cannot be trusted to share into each channel's remainder."""
+    sums, draws, level = model.problem.sums, model.draws, slice(-model.ranks[-1], None)
+    loadings, size = draws.coefficients[..., level, :], sums.grams.shape[2]
+    stacked = np.moveaxis(loadings, 2, 0).reshape(loadings.shape[2], -1, size)
+    factors, white = stacked.mT @ stacked / draws.variance[..., 0].size, draws.variance.mean((0, 1))
+    left = [
+        model.remainders.get(d, Remainder(np.zeros((size, size)), noise))
+        for d, noise in enumerate(white)
+    ]
+    totals = factors + [own.covariance for own in left]
+    grams = np.ascontiguousarray(np.moveaxis(sums.grams[0], -1, 1))
+    metrics = grams.sum(axis=1) / sums.counts[0].sum(axis=1)[:, None, None]
+    curves, spreads = np.empty(grams.shape[:3]), np.empty_like(totals)
+    for d, own in enumerate(left):
+        spread = Remainder(totals[d], own.noise_variance).condition(grams[d])[1]
+        centre = model.fitted(d, sum(model.ranks[:-1]))[..., None]
+        residual = sums.products[0, d].T[..., None] - grams[d] @ centre
+        curves[d], spreads[d] = (spread @ residual)[..., 0] / own.noise_variance, spread.mean(0)
+    ridge = choose_ridge(curves, spreads, grams, metrics, sums.units)
+    shared, coefficients = shared_parts(totals, metrics, ridge), draws.coefficients.copy()
+    coefficients[..., level, :] = loadings @ shared.mT
+    kept = totals - shared @ factors @ shared.mT
+    return coefficients, {d: replace(own, covariance=kept[d]) for d, own in enumerate(left)}
+
+
 def _coefficient_moments(
-    model: FactorModel, sums: Sums, noises: np.ndarray
+    model: FactorModel, sums: Sums, coefficients: np.ndarray, noises: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (channel, curve, M) mean of each curve's coefficients, and their covariance."""
-    coefficients, noise = (
-        part.reshape(-1, *part.shape[2:]) for part in (model.draws.coefficients, noises)
-    )
+    coefficients, noise = (part.reshape(-1, *part.shape[2:]) for part in (coefficients, noises))
     kept = np.arange(0, len(noise), -(-len(noise) // _MOST_DRAWS))
     rng, (p, n) = np.random.default_rng(model.schedule.seed), sums.x.shape
     channels, _, size = coefficients.shape[1:]

@@ -10,12 +10,13 @@ import numpy as np
 from curvemix.data import Curves
 from curvemix.design import Design
 from curvemix.errors import DataError, FormulaError, ModelError, OptionError
-from curvemix.models.bases import PrincipalComponents, as_choice
+from curvemix.models.bases import BasisChoice, PrincipalComponents, as_choice
 from curvemix.models.components.fit import check_repeats
 from curvemix.models.factor.options import GaussianPrior, PerChannel, per_channel
 from curvemix.models.standardise import Columns, standardise
 from curvemix.numerics.bases import Basis, CyclicBasis, FourierBasis
 from curvemix.numerics.blocks import Block
+from curvemix.numerics.factor.detail import misses_detail
 from curvemix.numerics.factor.prior import Prior
 from curvemix.numerics.factor.start import pooled_mean
 from curvemix.numerics.factor.sums import Sums
@@ -23,7 +24,7 @@ from curvemix.numerics.regressors import Regressors
 from curvemix.numerics.residuals import curve_grams, project_blocks
 from curvemix.numerics.spectrum import diagonalise
 
-MOST_BYTES = 2e9
+MOST_BYTES, MOST_COEFFICIENTS, MOST_CHOSEN = 2e9, 1500, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,15 +76,15 @@ def build_problem(
     _check_design(design, groups)
     distinct, centres = zip(*(_survey(design, name, noise_sd) for name in channels), strict=True)
     times, (n, p) = np.unique(np.concatenate(distinct)), design.x.shape
-    size = np.clip(8 + 1.2 * np.sqrt(design.counts.mean() / len(channels)), 10, 30)
-    functions = choice.on(times, max(4, min(round(size), len(times))))
-    if (needed := 12 * n * len(channels) * functions.size**2) > MOST_BYTES:
+    n_levels = 1 + (groups is not None)
+    functions = _choose_basis(design, choice, times, np.array(centres), n_levels)
+    if (needed := _bytes(design, functions.size)) > MOST_BYTES:
         raise ModelError(
             f"{n:,} curves on {functions} need {needed / 1e9:.1f} GB; the limit is "
             f"{MOST_BYTES / 1e9:g}. Use a smaller basis= or fewer curves.",
             code="too_large",
         )
-    periodic, n_levels = isinstance(functions, CyclicBasis | FourierBasis), 1 + (groups is not None)
+    periodic = isinstance(functions, CyclicBasis | FourierBasis)
     if prior is None:
         spectrum = diagonalise(functions, np.linspace(times[0], times[-1], 10 * functions.size))
         functions, columns = spectrum.modes, standardise(design)
@@ -102,6 +103,31 @@ def build_problem(
         scaled_prior = replace(scaled_prior, noise_variance=known)
     span, sums = (float(times[0]), float(times[-1])), _rescaled(sums, scale)
     return Problem(design, functions, periodic, span, columns, shift, scale, sums, scaled_prior)
+
+
+def _bytes(design: Design, size: int) -> int:
+    return 12 * len(design.rows) * len(design.responses) * size**2
+
+
+def _choose_basis(
+    design: Design, choice: BasisChoice, times: np.ndarray, centres: np.ndarray, n_levels: int
+) -> Basis:
+    """Unless its size was given, halve the knots' spacing while the mean has finer detail."""
+    size = np.clip(8 + 1.2 * np.sqrt(design.counts.mean() / len(centres)), 10, 30)
+    basis = choice.on(times, max(4, min(round(size), len(times))))
+    # Room is left for as many factors as the search might try.
+    room = MOST_COEFFICIENTS // (design.x.shape[1] + n_levels * MOST_CHOSEN)
+    some, columns = times[:: -(-len(times) // 2000)], standardise(design)
+    while True:
+        finer = choice.on(times, max(4, min(2 * basis.size - 3, len(times), room)))
+        if not basis.size < finer.size <= room or _bytes(design, finer.size) > MOST_BYTES:
+            return basis
+        shift = centres * columns.unity.any()
+        sums = _read(design.data, design.rows, design.responses, finer, shift, columns.x, None)
+        coarse = np.linalg.lstsq(finer.evaluate(some), basis.evaluate(some), rcond=1e-9)[0]
+        if not misses_detail(sums, coarse):
+            return basis
+        basis = finer
 
 
 def _check_design(design: Design, groups: np.ndarray | None) -> None:

@@ -9,13 +9,12 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from curvemix.errors import FitWarning, warn
-from curvemix.models.factor.problem import Problem
+from curvemix.models.factor.problem import MOST_CHOSEN, Problem
 from curvemix.numerics.factor.sampler import Sampler
 from curvemix.numerics.factor.scores import Conditional
 from curvemix.progress import Progress
 
 FOLDS = 5
-MOST_CHOSEN = 12
 _WARMUP, _DRAWS = 60, 90
 
 Ranks = tuple[int, ...]

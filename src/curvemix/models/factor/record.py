@@ -43,13 +43,11 @@ class FactorModel:
     @cached_property
     def remainders(self) -> dict[int, Remainder]:
         """By channel, any smooth variation left in the residuals. None is sought at given noise."""
-        sums, draws, found = self.problem.sums, self.draws, {}
+        sums, found = self.problem.sums, {}
         if self.problem.prior.noise_variance is not None:
             return {}
-        p, count = len(sums.x), draws.variance[..., 0].size
-        for d, own in enumerate(np.moveaxis(draws.coefficients, 2, 0)):
-            fitted = np.tensordot(draws.scores, own[:, :, p:], ([0, 1, 2], [0, 1, 2])) / count
-            fitted += sums.x.T @ own[:, :, :p].mean(axis=(0, 1))
+        for d in range(len(self.problem.scale)):
+            fitted = self.fitted(d, sum(self.ranks))
             grams, products = np.ascontiguousarray(sums.grams[0, d].T), sums.products[0, d].T
             left = products - (grams @ fitted[..., None])[..., 0]
             squares = sums.squares[0, d].sum() - np.vdot(fitted, products + left)
@@ -57,6 +55,16 @@ class FactorModel:
             if squares > 1e-8 * points and (one := find_remainder(grams, left, squares, points)):
                 found[d] = one
         return found
+
+    def fitted(self, channel: int, n_factors: int) -> np.ndarray:
+        """(curve, M) posterior mean of the mean plus the first factors, in the sampler's units."""
+        x, own = self.problem.sums.x, self.draws.coefficients[:, :, channel]
+        scores, loadings = (
+            self.draws.scores[:, :, :n_factors],
+            own[:, :, len(x) :][:, :, :n_factors],
+        )
+        factors = np.tensordot(scores, loadings, ([0, 1, 2], [0, 1, 2])) / own[..., 0, 0].size
+        return factors + x.T @ own[:, :, : len(x)].mean(axis=(0, 1))
 
     def combination(self, weights: np.ndarray, t: np.ndarray) -> np.ndarray:
         """(chain, draw, channel, time) a weighted sum of the coefficient curves."""
