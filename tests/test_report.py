@@ -44,6 +44,8 @@ def test_report_is_offline_counts_what_was_left_out_and_keeps_labels_as_text(stu
     assert all(source.startswith(("data:image/png", "#")) for source in page.sources)
     assert page.tags.count("img") == len(fit._plots) + 1
     assert "31 of 32 used" in page.text
+    assert fit.warnings[0].startswith("Left out 1 of 32")
+    assert fit.warnings[0] in page.text
     assert fit.methods() in page.text
     assert plt.get_fignums() == figures
     assert fit.tables()["left_out"].to_numpy().tolist() == [

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from inspect import currentframe
 from numbers import Integral, Real
@@ -65,8 +67,24 @@ class ComparisonWarning(CurvemixWarning):
     """R disagrees, could not finish, or will take long."""
 
 
+_RECORD: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Collect what `warn` says within the block, whether or not a filter shows it."""
+    said: list[str] = []
+    token = _RECORD.set(said)
+    try:
+        yield said
+    finally:
+        _RECORD.reset(token)
+
+
 def warn(message: str, category: type[CurvemixWarning]) -> None:
     """Give a warning that points at the user's own line."""
+    if (said := _RECORD.get()) is not None and category is not ComparisonWarning:
+        said.append(message)
     package = os.path.dirname(__file__)
     frame, depth = currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from time import perf_counter
 
-from curvemix.api.finish import finish
+from curvemix.api.finish import estimator, finish
 from curvemix.compare import require_r
 from curvemix.compare.components import PACKAGES
 from curvemix.data import Curves
@@ -16,6 +16,7 @@ from curvemix.models.components.record import Inputs
 from curvemix.results.components import FPCAResult, MFPCAResult
 
 
+@estimator
 def fpca(
     formula: str,
     data: Curves,
@@ -59,6 +60,7 @@ def fpca(
     return finish(FPCAResult(model, start), compare_r)
 
 
+@estimator
 def mfpca(
     formula: str,
     data: Curves,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
-from curvemix.api.finish import finish
+from curvemix.api.finish import estimator, finish
 from curvemix.compare import require_r
 from curvemix.compare.factor import PACKAGES
 from curvemix.data import Curves
@@ -19,6 +19,7 @@ from curvemix.results.factor import FactorResult
 from curvemix.results.factor_draws import reporting_times
 
 
+@estimator
 def factor_model(
     formula: str,
     data: Curves,

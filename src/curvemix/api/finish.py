@@ -1,12 +1,30 @@
-"""The last step of every estimator."""
+"""What every estimator does around its fit."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
+from curvemix.errors import recorded_warnings
+from curvemix.numerics.threads import one_thread_if_small
 from curvemix.results.base import Result
 
 AnyResult = TypeVar("AnyResult", bound=Result)
+P = ParamSpec("P")
+
+
+def estimator(fit: Callable[P, AnyResult]) -> Callable[P, AnyResult]:
+    """Keep a fit's warnings with its result, and a small fit on one thread."""
+
+    @wraps(fit)
+    def recorded(*args: P.args, **kwargs: P.kwargs) -> AnyResult:
+        with recorded_warnings() as said:
+            result = fit(*args, **kwargs)
+        result.warnings = tuple(dict.fromkeys(said))
+        return result
+
+    return one_thread_if_small(recorded)
 
 
 def finish(result: AnyResult, compare_r: bool) -> AnyResult:

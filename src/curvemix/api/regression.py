@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from time import perf_counter
 
-from curvemix.api.finish import finish
+from curvemix.api.finish import estimator, finish
 from curvemix.compare import require_r
 from curvemix.compare.regression import packages_for
 from curvemix.data import Curves
@@ -21,6 +21,7 @@ from curvemix.results.mixed import MixedResult
 from curvemix.results.regression import RegressionResult
 
 
+@estimator
 def fosr(
     formula: str,
     data: Curves,
@@ -65,6 +66,7 @@ def fosr(
     return finish(RegressionResult(model, perf_counter() - start), compare_r)
 
 
+@estimator
 def concurrent(
     formula: str,
     data: Curves,
@@ -160,6 +162,7 @@ def _fixed_design(
     return design
 
 
+@estimator
 def fmm(
     formula: str,
     data: Curves,

@@ -26,6 +26,8 @@ class Result(ABC):
     title: str
     seconds: float
     """How long the fit took."""
+    warnings: tuple[str, ...] = ()
+    """What the fit warned of."""
     comparison: Comparison | None = None
     """The refit in R, once `compare_r` has been asked for."""
     _plots: tuple[str, ...]
@@ -93,7 +95,7 @@ class Result(ABC):
             raise OptionError(
                 f"Cannot write the report to {str(target)!r}. Name a file in a folder that exists."
             )
-        target.write_text(report_html(self), encoding="utf-8")
+        target.write_text(report_html(self, self.warnings), encoding="utf-8")
         return target
 
     def plot(self, kind: str | None = None, **options: Any) -> Figure:
