@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from curvemix.numerics.components.on_grid import Projector, few_cells, masked_grams
+from curvemix.numerics.components.on_grid import Projector, counts_by_time, few_cells, masked_grams
 from curvemix.numerics.components.posterior import Batch, batches, solve
 
 # Doubt about a gap is ignored below this share of both the curve's noise and its signal.
@@ -46,14 +46,17 @@ def bridges(values: np.ndarray, missing: np.ndarray) -> sparse.csr_array:
     """
     cells, flat = np.flatnonzero(missing), values.ravel()
     curve, time = np.divmod(cells, missing.shape[1])
-    opens = (np.diff(cells, prepend=-2) > 1) | (time == 0)
+    opens = time == 0
+    opens[:1] = True
+    opens[1:] |= cells[1:] - cells[:-1] > 1
     run, first = np.cumsum(opens) - 1, np.flatnonzero(opens)
-    lengths = np.diff(first, append=len(cells))
+    lengths = np.bincount(run)
     before, after = cells[first] - 1, cells[first] + lengths
     left = flat[np.where(time[first] > 0, before, after)]
     right = flat[np.where(time[first] + lengths < missing.shape[1], after, before)]
     line = left[run] + ((right - left) / (lengths + 1))[run] * (cells - before[run])
-    return sparse.csr_array((line, (curve, time)), missing.shape)
+    starts = np.searchsorted(curve, np.arange(len(missing) + 1))
+    return sparse.csr_array((line, time, starts), missing.shape)
 
 
 class Gaps:
@@ -77,11 +80,11 @@ class Gaps:
         self.codes = np.arange(len(missing)) if codes is None else codes
         self.modes, self._project, self._turn = local @ turn, Projector(local), turn / len(local)
         self.complete = np.asarray(~missing.any(axis=1))
-        self.n_missing = np.count_nonzero(missing)
         by_time = np.zeros((3, self.n_times))
         for batch in self._batches(0):
-            counts = missing[batch.rows.ravel()].view(np.uint8).sum(axis=0, dtype=np.int32)
+            counts = counts_by_time(missing[batch.rows.ravel()])
             by_time += np.outer([*self._shares(batch), 1], counts)
+        self.n_missing = int(by_time[2].sum())
         modes = self.modes / self.n_times
         self._unit_noise = [_cross(modes[w > 0] * np.sqrt(w[w > 0, None])) for w in by_time[:2]]
         self._noise_in_modes = by_time[2] @ np.vecdot(modes, modes)
@@ -156,16 +159,14 @@ class Gaps:
         """
         (n, count), size, width = doubtful.shape, functions.shape[1], self._project.size
         sums = np.zeros((3, width, width))
-        step = max(1, _WORK_CELLS // max(count * size * self.n_times, 1))
+        step = max(1, _WORK_CELLS // max(count * size * width, 1))
         for start in range(0, n if doubtful.any() else 0, step):
             part = slice(start, start + step)
             chosen = doubtful[part]
             if not chosen.any():
                 continue
-            errors = root[part][chosen].mT.reshape(-1, size) @ functions.T
-            by_curve = errors.reshape(-1, size, self.n_times)
-            by_curve *= self.missing[batch.rows[part][chosen], None]
-            errors = self._project(errors).reshape(-1, size, width)
+            in_gaps = self._project.masked(self.missing[batch.rows[part][chosen]], functions)
+            errors = root[part][chosen].mT @ in_gaps.mT
             shared, own = _cross(errors[:, :n_shared]), _cross(errors[:, n_shared:])
             summed = own
             if n_shared:

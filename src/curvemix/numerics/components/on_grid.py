@@ -29,12 +29,31 @@ class Projector:
             products[columns] += tile @ values[:, times].T
         return products.T
 
+    def masked(self, mask: np.ndarray, functions: np.ndarray) -> np.ndarray:
+        """(curve, K, R) products with (time, R) `functions`, over each row's masked times."""
+        size = functions.shape[1]
+        products = np.zeros((len(mask), self.size * size))
+        for times, columns, tile in self._tiles:
+            rows = np.flatnonzero(mask[:, times].any(axis=1))
+            pairs = (tile.T[:, :, None] * functions[times, None]).reshape(tile.shape[1], -1)
+            touched = rows if len(rows) < len(mask) else slice(None)
+            place = slice(columns.start * size, columns.stop * size)
+            products[touched, place] += mask[touched, times].astype(float) @ pairs
+        return products.reshape(len(mask), self.size, size)
+
 
 def few_cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The rows and columns of a mask's cells, unless there are too many to be worth listing."""
     if np.count_nonzero(mask) > _FEW * mask.size:
         return None
     return np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
+def counts_by_time(mask: np.ndarray) -> np.ndarray:
+    """How many rows are masked at each time."""
+    if (cells := few_cells(mask)) is not None:
+        return np.bincount(cells[1], minlength=mask.shape[1])
+    return mask.view(np.uint8).sum(axis=0, dtype=np.int32)
 
 
 def masked_grams(mask: np.ndarray, functions: np.ndarray) -> np.ndarray:
@@ -53,7 +72,8 @@ def _gathered_grams(mask: np.ndarray, functions: np.ndarray) -> np.ndarray:
     """Curves are grouped by the power of two of their counts, so that little is padding."""
     curve, time = np.divmod(np.flatnonzero(mask), mask.shape[1])
     counts, size = np.bincount(curve, minlength=len(mask)), functions.shape[1]
-    starts, classes = np.cumsum(counts) - counts, np.frexp(counts)[1]
+    # Padding up to 7 points costs less than another group would.
+    starts, classes = np.cumsum(counts) - counts, np.frexp(counts)[1].clip(3) * (counts > 0)
     grams = np.zeros((len(mask), size, size))
     for exponent in np.unique(classes[counts > 0]):
         members = np.flatnonzero(classes == exponent)
