@@ -56,5 +56,7 @@ def test_no_noise_is_accepted_only_where_there_is_none():
 def test_refits_show_no_bar_of_their_own(monkeypatch, capsys):
     fit = cm.fpca("y", study((1,) * 40, t=20, missing=0.6).curves())
     monkeypatch.setattr(progress, "_PATIENCE", -1)
+    monkeypatch.setattr(progress, "_watched", lambda: True)
     fit.bootstrap(draws=20, n_jobs=1)
-    assert "likelihood" not in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    assert "Bootstrap" in shown and "likelihood" not in shown

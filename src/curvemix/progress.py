@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from time import monotonic
 from typing import Any
 
 _PATIENCE = 1.5
+
+
+def _watched() -> bool:
+    """Whether stderr is a terminal or a notebook. In a log file, a bar is only clutter."""
+    in_notebook = type(sys.stderr).__module__.startswith(("ipykernel", "marimo"))
+    return in_notebook or bool(getattr(sys.stderr, "isatty", bool)())
 
 
 class Progress:
@@ -13,7 +20,7 @@ class Progress:
 
     def __init__(self, description: str, total: int | None = None, shown: bool = True) -> None:
         self.description, self.total, self.done = description, total, 0
-        self._due = monotonic() + _PATIENCE if shown else float("inf")
+        self._due = monotonic() + _PATIENCE if shown and _watched() else float("inf")
         self._bar: Any = None
 
     def __call__(self, steps: int = 1) -> None:

@@ -16,6 +16,7 @@ from curvemix.models.regression import RegressionModel
 from curvemix.models.standardise import intercept_columns
 from curvemix.numerics.bases import CyclicBasis, FourierBasis
 from curvemix.numerics.estimate import Estimate
+from curvemix.numerics.threads import one_thread_if_small
 from curvemix.plotting import regression as plots
 from curvemix.results.base import Result
 from curvemix.results.inference import CurveTest, average_table, curve_table, curve_test
@@ -53,6 +54,7 @@ class CoefficientResult(Result):
         """The times at which curves are reported by default."""
         return self._timeline.grid
 
+    @one_thread_if_small
     def coef(self, grid: Any = None, level: float = 0.95, scale: str = "link") -> pd.DataFrame:
         """The coefficient curves, one row per term and time.
 
@@ -63,6 +65,7 @@ class CoefficientResult(Result):
         """
         return self._table(self._columns(), grid, level, scale)
 
+    @one_thread_if_small
     def contrast(
         self, contrast: Contrast, grid: Any = None, level: float = 0.95, scale: str = "link"
     ) -> pd.DataFrame:
@@ -83,6 +86,7 @@ class CoefficientResult(Result):
             )
         return _Named(name, zip(self.terms, weights.tolist(), strict=True))
 
+    @one_thread_if_small
     def test(self, term: Contrast, alpha: float = 0.05) -> CurveTest:
         """Test that a term, a coefficient or a contrast is zero at all times, and find where not.
 
@@ -100,6 +104,7 @@ class CoefficientResult(Result):
             family += [a - b for a, b in combinations(weights, 2)]
         return curve_test(term, [self._estimate(row) for row in family], alpha)
 
+    @one_thread_if_small
     def tests(self, alpha: float = 0.05) -> pd.DataFrame:
         """`test` for every term of the formula."""
         tests = [self.test(term, alpha) for term in self.design.terms]

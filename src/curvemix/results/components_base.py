@@ -30,6 +30,7 @@ from curvemix.models.components.bootstrap import bootstrap
 from curvemix.models.components.record import ComponentModel
 from curvemix.models.components.scores import Components, Sample
 from curvemix.numerics.estimate import t_quantile
+from curvemix.numerics.threads import one_thread_if_small
 from curvemix.plotting import components as plots
 from curvemix.plotting.regression import plot_fitted, plot_surfaces
 from curvemix.report.sections import Section
@@ -140,6 +141,7 @@ class ComponentResult(Result):
         columns = {"variance": variance, "share": variance / variance.sum()}
         return pd.DataFrame({"level": [*self._levels, "noise"], **columns})
 
+    @one_thread_if_small
     def predict(
         self,
         new: Curves | None = None,
@@ -182,6 +184,7 @@ class ComponentResult(Result):
         columns |= {"upper": estimate + half, "band_lower": estimate - band}
         return point_table(data, curve, columns | {"band_upper": estimate + band})
 
+    @one_thread_if_small
     def bootstrap(
         self, draws: int = 200, seed: int = 0, n_jobs: int | None = None
     ) -> ComponentBootstrap:

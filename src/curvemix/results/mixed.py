@@ -17,6 +17,7 @@ from curvemix.models.regression.laplace import QUASI_LIKELIHOOD, RUNS_NOTE
 from curvemix.models.regression.mixed_record import MixedFit
 from curvemix.numerics.binned import autocorrelation
 from curvemix.numerics.mixed.optimise import OptimiserRecord
+from curvemix.numerics.threads import one_thread_if_small
 from curvemix.plotting import regression as plots
 from curvemix.report.sections import Section
 from curvemix.results.bootstrap import BootstrapResult
@@ -243,6 +244,7 @@ class MixedResult(RegressionResult):
         values = autocorrelation(self._residual_blocks(own_curves=True), lags)
         return pd.DataFrame({"lag": np.arange(lags + 1), "autocorrelation": values})
 
+    @one_thread_if_small
     def bootstrap(
         self, draws: int = 1000, *, refit: bool = True, seed: int = 0, n_jobs: int | None = None
     ) -> BootstrapResult:

@@ -15,6 +15,7 @@ from curvemix.models.regression.prediction import predict
 from curvemix.numerics.binned import binned_moments, binned_products, time_bins
 from curvemix.numerics.blocks import Block
 from curvemix.numerics.regressors import times
+from curvemix.numerics.threads import one_thread_if_small
 from curvemix.plotting import regression as plots
 from curvemix.report.sections import Section
 from curvemix.results.coefficients import CoefficientResult
@@ -53,6 +54,7 @@ class RegressionResult(CoefficientResult):
         """Each coefficient's effective degrees of freedom."""
         return pd.Series(self.model.edf, list(self.terms), name="edf")
 
+    @one_thread_if_small
     def predict(
         self, new: Any = None, random_effects: bool = True, level: float = 0.95
     ) -> pd.DataFrame:
