@@ -6,11 +6,16 @@ from collections.abc import Mapping, Sequence
 from importlib import metadata
 
 
+def line(cells: Sequence[object]) -> str:
+    """One row of a Markdown table."""
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
 def table(rows: Sequence[Mapping[str, object]]) -> str:
     """A Markdown table, with "-" where a row lacks a column."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     lines = [names, ["---"] * len(names), *([row.get(n, "-") for n in names] for row in rows)]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    return "\n".join(map(line, lines))
 
 
 def machine(r_versions: Mapping[str, str] | None = None) -> str:

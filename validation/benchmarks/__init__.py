@@ -1,1 +1,1 @@
-"""Timings beside R. Run one as `python -m validation.benchmarks.fosr`."""
+"""Timings. Run all as `python -m validation.benchmarks`, or one as `...benchmarks.fosr`."""

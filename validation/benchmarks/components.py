@@ -1,6 +1,6 @@
 """fpca and mfpca, from arrays to scores, beside the call to refund alone."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -32,7 +32,18 @@ def days(levels):
     return timers(data.values("y"), participants, "fpca_face", "auto")
 
 
+@cache
+def once(levels):
+    """refund's time on DTI, which is long, and the same for both of our methods."""
+    return dti_timers(levels, "auto")[1]()
+
+
 def dti(levels, method):
+    ours, refund = dti_timers(levels, method)
+    return ours, refund if levels == 1 else partial(once, levels)
+
+
+def dti_timers(levels, method):
     """Two levels take the participants with several scans, as mfpca.sc requires."""
     cca, table = dti_arrays(first_visits=False)
     if levels == 1:
@@ -49,6 +60,7 @@ BENCHMARKS = [
     timing.Benchmark("mfpca, DTI, default", "mfpca.sc", 10, partial(dti, 2, "auto")),
     timing.Benchmark("mfpca, DTI, moments", "mfpca.sc", 10, partial(dti, 2, "moments")),
 ]
+R_PACKAGES = ["refund", "mgcv"]
 
 if __name__ == "__main__":
-    timing.main(__doc__, BENCHMARKS, ["refund", "mgcv"])
+    timing.main(__doc__, BENCHMARKS, R_PACKAGES)

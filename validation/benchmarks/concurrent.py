@@ -9,10 +9,12 @@ from validation.benchmarks import timing
 from validation.concurrent_designs import fast_wave, manual, require_fdars
 
 
-def large():
+def large(bands):
     require_fdars()
     sample = fast_wave(np.random.default_rng(0), 2000, 500, 3)
-    return timing.timed(sample.fit), timing.timed(sample.fdars)
+    return timing.timed(lambda: sample.fit().coef() if bands else sample.fit()), timing.timed(
+        sample.fdars
+    )
 
 
 def small(fastest):
@@ -25,12 +27,15 @@ def small(fastest):
     return timing.timed(sample.fit), pffr
 
 
+LARGE = "2,000 curves x 500 points x 3 predictors"
 SMALL = "20 curves x 50 points x 2 predictors"
 BENCHMARKS = [
-    timing.Benchmark("2,000 curves x 500 points x 3 predictors", "fdars, defaults", 2, large),
+    timing.Benchmark(LARGE, "fdars, defaults", 2, partial(large, False)),
+    timing.Benchmark(f"{LARGE}, with bands", "fdars, defaults", 2, partial(large, True)),
     timing.Benchmark(SMALL, "pffr, defaults", 10, partial(small, False)),
     timing.Benchmark(SMALL, "pffr, bam, discrete", 2, partial(small, True)),
 ]
+R_PACKAGES = ["refund", "mgcv"]
 
 if __name__ == "__main__":
-    timing.main(__doc__, BENCHMARKS, ["refund", "mgcv"])
+    timing.main(__doc__, BENCHMARKS, R_PACKAGES)

@@ -45,11 +45,11 @@ def same_model(sizes, family, **bases):
 
 
 def lmer():
-    return same_model((30, 20, 40), "gaussian", basis=6, random_basis=4)
+    return same_model((20, 12, 24), "gaussian", basis=6, random_basis=4)
 
 
 def glmer():
-    return same_model((20, 10, 20), "binomial", basis=5, random_basis=cm.Fourier(3, period=2))
+    return same_model((12, 8, 12), "binomial", basis=5, random_basis=cm.Fourier(3, period=2))
 
 
 def bam():
@@ -85,11 +85,12 @@ def pffr(n_curves=5000, n_points=120):
 
 
 BENCHMARKS = [
-    timing.Benchmark("crossed, unstructured, 30 x 20 x 40", "lmer", 20, lmer),
-    timing.Benchmark("crossed, unstructured, binary, 20 x 10 x 20", "glmer", 20, glmer),
+    timing.Benchmark("crossed, unstructured, 20 x 12 x 24", "lmer", 20, lmer),
+    timing.Benchmark("crossed, unstructured, binary, 12 x 8 x 12", "glmer", 20, glmer),
     timing.Benchmark("crossed, default, 50 x 60 x 100", "bam, discrete", 10, bam),
     timing.Benchmark("5,000 binary curves x 120 points", "pffr, bam, discrete", 5, pffr),
 ]
+R_PACKAGES = ["lme4", "mgcv", "refund"]
 
 if __name__ == "__main__":
-    timing.main(__doc__, BENCHMARKS, ["lme4", "mgcv", "refund"])
+    timing.main(__doc__, BENCHMARKS, R_PACKAGES)

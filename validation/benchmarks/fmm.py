@@ -95,11 +95,13 @@ BENCHMARKS = [
     timing.Benchmark("its bootstrap, 1,000 full refits", "10 lmer fits", 1, bootstrap),
     timing.Benchmark("DTI, all visits, with bands", "lmer at each of 93 points", 10, dti),
 ]
+if find_spec("eyetrajectoriespy"):
+    BENCHMARKS.insert(
+        1, timing.Benchmark(CLASSIC, "eyetrajectoriespy", 40, classic_eyetrajectoriespy)
+    )
+else:
+    print("eyetrajectoriespy is not installed, so its row is left out.", file=sys.stderr)
+R_PACKAGES = ["lme4", "refund"]
 
 if __name__ == "__main__":
-    if find_spec("eyetrajectoriespy"):
-        row = timing.Benchmark(CLASSIC, "eyetrajectoriespy", 40, classic_eyetrajectoriespy)
-        BENCHMARKS.insert(1, row)
-    else:
-        print("eyetrajectoriespy is not installed, so its row is left out.", file=sys.stderr)
-    timing.main(__doc__, BENCHMARKS, ["lme4", "refund"])
+    timing.main(__doc__, BENCHMARKS, R_PACKAGES)

@@ -41,6 +41,7 @@ BENCHMARKS = [
     timing.Benchmark("DTI first visits", "pffr, defaults", 50, dti),
     timing.Benchmark("2,000 curves x 200 points x 5 covariates", "pffr, bam, discrete", 50, large),
 ]
+R_PACKAGES = ["refund", "mgcv"]
 
 if __name__ == "__main__":
-    timing.main(__doc__, BENCHMARKS, ["refund", "mgcv"])
+    timing.main(__doc__, BENCHMARKS, R_PACKAGES)

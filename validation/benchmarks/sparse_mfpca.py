@@ -27,8 +27,9 @@ BENCHMARKS = [
     for name in ("balanced", "unbalanced")
     for task, given, target in [("automatic", False, 5), ("ranks given", True, 20)]
 ]
+R_PACKAGES = []
 
 if __name__ == "__main__":
     if not find_spec("eyetrajectoriespy"):
         raise SystemExit("The peer is missing: pip install eyetrajectoriespy")
-    timing.main(__doc__, BENCHMARKS, [])
+    timing.main(__doc__, BENCHMARKS, R_PACKAGES)
