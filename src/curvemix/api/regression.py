@@ -14,7 +14,7 @@ from curvemix.errors import FormulaError, OptionError, check_choice
 from curvemix.models.bases import BasisChoice, as_choice
 from curvemix.models.family import FAMILIES
 from curvemix.models.regression import KernelOptions, RandomOptions, fit_regression
-from curvemix.models.regression.problem import Smoothing
+from curvemix.models.regression.set_up import Smoothing
 from curvemix.numerics.kernels import KERNELS
 from curvemix.results.concurrent import ConcurrentResult
 from curvemix.results.mixed import MixedResult

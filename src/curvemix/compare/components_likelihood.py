@@ -100,13 +100,8 @@ def _times(model: ComponentModel, count: int = _N_TIMES) -> np.ndarray:
 
 def _arguments(model: ComponentModel) -> dict[str, Any]:
     inputs, fit = model.inputs, _details(model)
-    curves, pieces = np.arange(len(inputs.design.rows)), []
-    for rows, times, (values,) in inputs.blocks():
-        seen = np.nonzero(~np.isnan(values))
-        pieces.append(
-            (curves[rows][seen[0]], np.broadcast_to(times, values.shape)[seen], values[seen])
-        )
-    curve, t, y = map(np.concatenate, zip(*pieces, strict=True))
+    curves = np.arange(len(inputs.design.rows))
+    curve, t, y = inputs.design.observed_points(inputs.design.responses[0])
     groups = [curves] if inputs.participants is None else [inputs.participants, curves]
     return {
         "y": (y - fit.shift) / fit.scale,

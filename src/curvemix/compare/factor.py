@@ -14,7 +14,6 @@ from curvemix.compare.distances import absolute_distance
 from curvemix.compare.locate import reference_file
 from curvemix.compare.pairs import Answer, Pair
 from curvemix.errors import ComparisonWarning, RError, warn
-from curvemix.models.factor.problem import observed_points
 from curvemix.models.factor.record import FactorModel
 from curvemix.numerics.factor.prior import owners
 from curvemix.numerics.factor.sums import level_slices
@@ -107,7 +106,7 @@ def _own(model: FactorModel) -> dict[str, np.ndarray]:
 
 def _arguments(model: FactorModel) -> dict[str, Any]:
     problem, draws, sums = model.problem, model.draws, model.problem.sums
-    points = [observed_points(problem.design, name) for name in problem.design.responses]
+    points = [problem.design.observed_points(name) for name in problem.design.responses]
     curve, t, y = map(np.concatenate, zip(*points, strict=True))
     channel = np.repeat(np.arange(len(points)), [len(own[0]) for own in points])
     p, n = sums.x.shape
@@ -164,7 +163,7 @@ def _usual_call(model: FactorModel, channel: int) -> list[Row]:
     """fpca.sc on one channel, with the covariates' effects removed and many times rounded."""
     problem, design = model.problem, model.problem.design
     name, (p, _) = design.responses[channel], problem.sums.x.shape
-    curve, t, y = observed_points(design, name)
+    curve, t, y = design.observed_points(name)
     coefficients = model.draws.coefficients[:, :, channel, :p].mean(axis=(0, 1))
     effects = (problem.sums.x.T - problem.sums.x.mean(axis=1)) @ coefficients
     y = y - problem.scale[channel] * np.vecdot(effects[curve], problem.basis.evaluate(t))

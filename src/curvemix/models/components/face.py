@@ -17,7 +17,7 @@ from scipy.linalg import blas
 from curvemix.errors import FitWarning, ModelError, warn
 from curvemix.models.components.record import ComponentModel, Inputs, Mean
 from curvemix.models.components.shapes import DEFAULT_PVE, choose_rank, quadrature
-from curvemix.models.regression.problem import set_up
+from curvemix.models.regression.set_up import set_up
 from curvemix.models.standardise import standardise
 from curvemix.numerics.blocks import Block
 from curvemix.numerics.chunks import map_chunks

@@ -49,17 +49,6 @@ class Problem:
         return _rescaled(sums, self.scale)
 
 
-def observed_points(design: Design, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The position among the curves used, the time and the value of a channel's observations."""
-    curves, pieces = np.arange(len(design.rows)), []
-    for rows, times, (values,) in design.data.blocks(name, design.rows):
-        seen = np.nonzero(~np.isnan(values))
-        own_times = np.broadcast_to(times, values.shape)[seen]
-        pieces.append((curves[rows][seen[0]], own_times, values[seen].astype(float)))
-    curve, t, y = map(np.concatenate, zip(*pieces, strict=True))
-    return curve, t, y
-
-
 def build_problem(
     design: Design,
     groups: np.ndarray | None,
@@ -153,7 +142,7 @@ def _check_design(design: Design, groups: np.ndarray | None) -> None:
 
 def _survey(design: Design, name: str, noise_sd: object) -> tuple[np.ndarray, float]:
     """A channel's distinct times and mean value, unless it cannot be fitted."""
-    curve, t, y = observed_points(design, name)
+    curve, t, y = design.observed_points(name)
     times = np.unique(t)
     if len(times) < 2 or not np.ptp(y):
         cause = "never varies" if len(times) > 1 else "is observed at fewer than two times"

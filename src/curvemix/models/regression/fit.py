@@ -14,8 +14,9 @@ from curvemix.models.family import Family
 from curvemix.models.regression.kernel import KernelOptions, fit_kernel
 from curvemix.models.regression.least_squares import fit_least_squares
 from curvemix.models.regression.mixed import fit_mixed
-from curvemix.models.regression.problem import Problem, Smoothing, set_up
+from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import RegressionModel
+from curvemix.models.regression.set_up import Smoothing, set_up
 from curvemix.models.regression.structure import RandomOptions, affordable_size
 from curvemix.models.regression.units import find_units
 from curvemix.numerics.bases import Basis, Subspace

@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from curvemix.errors import ConvergenceError, FitWarning, warn
-from curvemix.models.regression.problem import Problem, normal_equations
+from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.separation import describe_separation
+from curvemix.models.regression.set_up import normal_equations
 from curvemix.numerics.mode_blocks import multiply, pointwise_blocks
 from curvemix.numerics.penalised import Smooth, fit_lightly, fit_penalised
 from curvemix.numerics.regressors import Points

@@ -10,8 +10,9 @@ from numbers import Real
 import numpy as np
 
 from curvemix.errors import ModelError, OptionError
-from curvemix.models.regression.problem import Problem, read_sums
+from curvemix.models.regression.problem import Problem
 from curvemix.models.regression.record import KernelFit, RegressionModel, Units
+from curvemix.models.regression.set_up import read_sums
 from curvemix.models.regression.units import least_squares_leverage, total_by_unit
 from curvemix.numerics.batched import matrix_roots
 from curvemix.numerics.grids import evenly_chosen
