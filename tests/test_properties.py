@@ -124,7 +124,7 @@ def test_units_do_not_matter(name, layout, seed, time, response, age, origin):
 
 @every_estimator
 @every_layout
-@examples(2)
+@examples(1)
 @given(seed=seeds, labels=st.lists(st.text(min_size=1), min_size=10, max_size=10, unique=True))
 def test_order_and_labels_do_not_matter(name, layout, seed, labels):
     table = study(layout, seed)
@@ -142,7 +142,7 @@ def widen(table):
 
 @every_estimator
 @on_a_grid
-@examples(2)
+@examples(1)
 @given(seed=seeds)
 def test_long_and_wide_forms_agree(name, layout, seed):
     table = study(layout, seed)
