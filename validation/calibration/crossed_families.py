@@ -4,7 +4,7 @@ import warnings
 from itertools import product
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 import curvemix as cm
 from validation import markdown
