@@ -185,6 +185,8 @@ def main() -> None:
         parser.error("the parts are fits and capped")
     # Each BLAS thread of a child would take a buffer from under its cap.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    # Arrow's own allocator reserves address space that it never uses, and the cap counts that.
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     rows = []
     for part in options.parts or runs:
         rows += (own := runs[part](options.transient))

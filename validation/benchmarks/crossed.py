@@ -36,8 +36,9 @@ def same_model(sizes, family, **bases):
 
     def lme4():
         theirs = peer("lme4_crossed", y=y, family=family, **groups, **arguments)
-        # At its default inner tolerance, glmer's criterion is only approximate.
-        if not -0.1 < theirs["criterion"] - ours.criterion < 1:
+        # lme4 may stop at a worse optimum. Then the full comparison must confirm ours.
+        gap = theirs["criterion"] - ours.criterion
+        if gap < -0.1 or (gap > 0.1 and not ours.compare_r().ok):
             raise SystemExit(f"The criteria differ: {ours.criterion}, {theirs['criterion']}.")
         return theirs["seconds"]
 
