@@ -17,7 +17,13 @@ from curvemix.progress import Progress
 from validation import markdown
 from validation.calibration.study import positive
 
-_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_THREADS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "RAYON_NUM_THREADS",  # fdars
+)
 _COLUMNS = ("Task", "curvemix, s", "Peer", "Peer, s", "Ratio", "Target", "Verdict")
 # A side runs once if that takes _SLOW seconds; else twice, and on until it has had _ENOUGH.
 _SLOW, _ENOUGH = 3.0, 1.0
