@@ -32,7 +32,10 @@ class Session:
         # R's temporary files go here, since a killed R cannot remove them.
         self._folder = Path(tempfile.mkdtemp(prefix="curvemix-r-"))
         self._log = self._folder / "log"
-        environment = os.environ | {
+        environment = {
+            # R's matrices are small here: BLAS threads gain little, and stall on a busy machine.
+            "OMP_NUM_THREADS": "1",
+            **os.environ,
             "R_HOME": str(home),
             "TMPDIR": str(self._folder),
             "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
