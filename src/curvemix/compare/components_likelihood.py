@@ -11,7 +11,7 @@ from curvemix.compare.bridge import call_r
 from curvemix.compare.comparison import Comparison
 from curvemix.compare.diagnosis import r_versions
 from curvemix.compare.pairs import Answer, Pair, search_notes
-from curvemix.errors import ComparisonWarning, RError, warn
+from curvemix.compare.patience import check_wait
 from curvemix.models.components.likelihood import LikelihoodFit
 from curvemix.models.components.record import ComponentModel
 from curvemix.models.components.scores import Components, Sample
@@ -19,8 +19,6 @@ from curvemix.numerics.grids import evenly_chosen
 from curvemix.plotting.comparison import Panel
 
 R_FUNCTION = "lme4::mkLmerDevfun"
-_PATIENT_SECONDS = 60
-_MOST_HOURS = 6
 _N_TIMES = 25
 # Optima whose criteria differ by less than this are equally good.
 _TIE = 1e-6
@@ -158,18 +156,7 @@ def _check_size(model: ComponentModel) -> None:
     seconds = 60 * rank * size * (3e-4 + 4e-8 * points * (size * rank + fit.active.sum()))
     task = f"{points:,} points and {rank * size} loadings"
     remedy = "Fewer curves, or a smaller basis=, compare faster."
-    if seconds > 3600 * _MOST_HOURS:
-        raise RError(
-            f"R would need about {seconds / 3600:,.0f} hours for {task}; the limit is "
-            f"{_MOST_HOURS}. {remedy}",
-            code="too_large_for_r",
-        )
-    if seconds > _PATIENT_SECONDS:
-        warn(
-            f"R may need about {np.ceil(seconds / 60):.0f} minutes for {task}. Ctrl-C stops R and "
-            f"keeps the Python fit. {remedy}",
-            ComparisonWarning,
-        )
+    check_wait(seconds, task, remedy)
 
 
 def _panels(model: ComponentModel, answer: Answer) -> list[Panel]:

@@ -13,7 +13,8 @@ from curvemix.compare.diagnosis import r_versions
 from curvemix.compare.distances import absolute_distance
 from curvemix.compare.locate import reference_file
 from curvemix.compare.pairs import Answer, Pair
-from curvemix.errors import ComparisonWarning, RError, warn
+from curvemix.compare.patience import check_wait
+from curvemix.errors import RError
 from curvemix.models.factor.record import FactorModel
 from curvemix.numerics.factor.prior import owners
 from curvemix.numerics.factor.sums import level_slices
@@ -23,7 +24,6 @@ PACKAGES = ("lme4", "refund")
 R_FUNCTION = "lme4::mkLmerDevfun"
 _N_TIMES = 15
 _ROUNDED_TIMES = 40
-_PATIENT_SECONDS, _MOST_HOURS = 60, 6
 _TOLERANCE = 1.0, "a likelihood's peak and a posterior's mean differ by a fraction of its SD."
 _NOISE_REASON = (
     "one SD, plus coefficients / sqrt(2 points), by which maximum likelihood can fall short."
@@ -143,20 +143,9 @@ def _check_size(model: FactorModel) -> None:
     loadings, columns = sum(model.ranks) * size, size * len(problem.design.columns)
     # About 100 gradients by differences, each evaluation a pass over the points.
     seconds = 100 * loadings * (3e-4 + points * (1e-8 * loadings + 1e-9 * columns**2))
-    task = f"for {points:,} points and {loadings} loadings"
+    task = f"{points:,} points and {loadings} loadings"
     remedy = "Fewer curves or components, or a smaller basis=, compare faster."
-    if seconds > 3600 * _MOST_HOURS:
-        raise RError(
-            f"R would need about {seconds / 3600:,.0f} hours {task}; the limit is {_MOST_HOURS}. "
-            f"{remedy}",
-            code="too_large_for_r",
-        )
-    if seconds > _PATIENT_SECONDS:
-        warn(
-            f"R may need about {np.ceil(seconds / 60):.0f} minutes {task}. Ctrl-C stops R and "
-            f"keeps the Python fit. {remedy}",
-            ComparisonWarning,
-        )
+    check_wait(seconds, task, remedy)
 
 
 def _usual_call(model: FactorModel, channel: int) -> list[Row]:

@@ -25,16 +25,15 @@ from curvemix.compare.mixed_quantities import (
     term_sizes,
 )
 from curvemix.compare.pairs import Answer, Pair, search_notes
-from curvemix.errors import ComparisonWarning, RError, warn
+from curvemix.compare.patience import PATIENT_SECONDS, check_wait
+from curvemix.errors import RError
 from curvemix.models.regression.mixed import MixedFit
 from curvemix.models.regression.record import RegressionModel
 from curvemix.numerics.grids import evenly_chosen
 from curvemix.numerics.mixed.covariance import SHAPE_BOUNDS
 from curvemix.plotting.comparison import Panel
 
-_PATIENT_SECONDS = 60
 _USUAL_SECONDS = 60
-_MOST_HOURS = 6
 # Optima whose criteria differ by less than this are equally good.
 _TIE, _FAMILY_TIE = 1e-7, 1e-4
 _USUAL = (
@@ -149,27 +148,16 @@ def _choose_function(model: RegressionModel) -> str:
     elif (penalty := mixed.likelihood.penalty) is not None:
         function, seconds = "mixed_laplace", cost.laplace_seconds(problem, mixed)
         plain = cost.glmer_seconds(problem, mixed)
-        if unstructured and not penalty.any() and plain < max(_PATIENT_SECONDS, 2 * seconds):
+        if unstructured and not penalty.any() and plain < max(PATIENT_SECONDS, 2 * seconds):
             function, seconds = "mixed_glmer", plain
     elif unstructured and not (serial and len(mixed.components) > 1):
         plain = cost.lmer_seconds(problem, mixed)
-        if plain < max(_PATIENT_SECONDS, 2 * seconds):
+        if plain < max(PATIENT_SECONDS, 2 * seconds):
             function, seconds = "mixed_nlme" if serial else "mixed_lmer", plain
     seconds *= cost.slowdown(mixed)
     size = f"{mixed.likelihood.n_points:,} points and {mixed.likelihood.rank:,} coefficients"
     remedy = "Fewer curves, or a smaller basis= or random_basis=, compare faster."
-    if seconds > 3600 * _MOST_HOURS:
-        raise RError(
-            f"R would need about {seconds / 3600:,.0f} hours for {size}; the limit is "
-            f"{_MOST_HOURS}. {remedy}",
-            code="too_large_for_r",
-        )
-    if seconds > _PATIENT_SECONDS:
-        warn(
-            f"R may need about {np.ceil(seconds / 60):.0f} minutes for {size}. Ctrl-C stops R and "
-            f"keeps the Python fit. {remedy}",
-            ComparisonWarning,
-        )
+    check_wait(seconds, size, remedy)
     return function
 
 

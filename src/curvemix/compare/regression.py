@@ -12,6 +12,7 @@ from curvemix.compare.diagnosis import r_versions
 from curvemix.compare.fosr_call import FosrCall
 from curvemix.compare.kernel import compare_kernel
 from curvemix.compare.pairs import Answer, Pair
+from curvemix.compare.patience import PATIENT_SECONDS
 from curvemix.errors import ComparisonWarning, RError, warn
 from curvemix.models.regression.generalised import fit_generalised
 from curvemix.models.regression.problem import Problem
@@ -36,7 +37,6 @@ _USUAL = (
     "pffr's defaults are 20 splines for the intercept, 5 for a slope, and first differences. "
     "It was given the standardised columns."
 )
-_PATIENT_SECONDS = 60
 # Optima whose restricted likelihoods differ by 0.01% are equally good.
 _TIE = 1e-4
 _QUANTITIES = {
@@ -86,7 +86,7 @@ def compare_regression(model: RegressionModel, seconds: float) -> Comparison:
 def ask_r(model: RegressionModel) -> Answer:
     """R's fit by its own search; or, if that ends at a worse optimum, restarted from ours."""
     call = FosrCall(model.problem, _times(model))
-    if call.expected_seconds > _PATIENT_SECONDS:
+    if call.expected_seconds > PATIENT_SECONDS:
         warn(
             f"R may need {call.expected_seconds / 60:.0f} minutes or more for {call.n_points:,} "
             f"points and {call.n_coefficients:,} coefficients. Ctrl-C stops R and keeps the "
