@@ -4,9 +4,8 @@ from functools import partial
 
 import curvemix as cm
 from validation import markdown
-from validation.calibration import study
-from validation.calibration.fosr import BANDS, LEAST_BAND, POINTS, truth_of
-from validation.calibration.study import Rate
+from validation.calibration import fosr, study
+from validation.calibration.fosr import POINTS, truth_of
 
 FEW = {"n_curves": 20, "errors": "smooth", "effect": "smooth", "missing": 0.0}
 GAPPY = {"n_curves": 40, "errors": "rough", "effect": "peaked", "missing": 0.3}
@@ -32,21 +31,8 @@ def replicate(cell, seed, method):
 
 
 def describe(method, cell, outcomes):
-    bands = outcomes.filter(like="band ")
-    worst = bands.mean().idxmin()
-    mean, least = Rate.of(bands), Rate.of(bands[worst])
-    return {
-        "Method": method,
-        "Curves": cell["n_curves"],
-        "Errors": cell["errors"],
-        "Effect": cell["effect"],
-        "Missing": f"{cell['missing']:.0%}",
-        "Bands": mean,
-        "Worst term": least,
-        "Band width": f"{outcomes['width'].mean():.2f}",
-        "Pointwise": Rate.of(outcomes["pointwise"]),
-        "Verdict": study.verdict({"bands": (mean, *BANDS), worst: (least, *LEAST_BAND)}),
-    }
+    row = fosr.describe(cell, outcomes)
+    return {"Method": method} | {name: row[name] for name in row if not name.startswith("Size")}
 
 
 def main() -> None:
