@@ -8,7 +8,7 @@ from fosr_cases import Study
 from scipy.linalg import block_diag
 
 import curvemix as cm
-from curvemix.numerics.mixed.covariance import tier_roots
+from curvemix.regression.mixed.covariance import tier_roots
 
 SLOPE = "y ~ g + x + (1 + x | id)"
 CLASSIC = dict(basis=6, random_basis=4, smoothing=0, covariance="unstructured", residual="white")

@@ -16,21 +16,22 @@ LAYERS = [
     "__main__",
     "cli",
     "__init__",
-    "api",
-    "results",
-    "report",
+    "factor",
+    "components",
+    "regression",
+    "output",
     "compare",
-    "models",
-    "design",
+    "inference",
+    "terms",
     "simulate",
     "data",
     "plotting",
     "resampling",
-    "numerics",
+    "linalg",
     "progress",
     "errors",
 ]
-CONFINED = {"rpy2": "compare", "formulaic": "design"}
+CONFINED = {"rpy2": "compare", "formulaic": "terms"}
 
 
 def imports(node, package):
@@ -78,12 +79,12 @@ def test_imports_point_down_and_libraries_stay_confined():
 @pytest.mark.parametrize(
     ("source", "allowed"),
     [
-        ("from curvemix.numerics import bases", True),
+        ("from curvemix.linalg import bases", True),
         ("from . import family", True),
-        ("if TYPE_CHECKING:\n    from curvemix.results import base", True),
-        ("if TYPE_CHECKING:\n    pass\nelse:\n    import curvemix.results", False),
-        ("def late():\n    from curvemix.results.base import Result", False),
-        ("from ..api import fosr", False),
+        ("if TYPE_CHECKING:\n    from curvemix.factor import result", True),
+        ("if TYPE_CHECKING:\n    pass\nelse:\n    import curvemix.factor", False),
+        ("def late():\n    from curvemix.factor.result import FactorResult", False),
+        ("from ..cli import main", False),
         ("from curvemix import fosr", False),
         ("import curvemix", False),
         ("importlib.import_module('rpy2.robjects')", False),
@@ -91,4 +92,4 @@ def test_imports_point_down_and_libraries_stay_confined():
     ],
 )
 def test_the_check_sees_each_way_to_import(source, allowed):
-    assert (not violations(Path("models/example.py"), source)) == allowed
+    assert (not violations(Path("regression/example.py"), source)) == allowed

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 import curvemix as cm
-from curvemix.numerics.bases import CyclicBasis, FourierBasis, SplineBasis
-from curvemix.numerics.spectrum import diagonalise
-from curvemix.numerics.wavelets import WaveletBasis
+from curvemix.linalg.bases import CyclicBasis, FourierBasis, SplineBasis
+from curvemix.linalg.spectrum import diagonalise
+from curvemix.linalg.wavelets import WaveletBasis
 
 TIMES = np.sort(np.random.default_rng(0).uniform(2, 5, 300))
 BASES = [

@@ -15,7 +15,7 @@ import curvemix as cm
 from curvemix.cli import main
 from curvemix.cli.output import staged, write_csv
 from curvemix.compare import Comparison, Finding, Row
-from curvemix.report.sections import Section
+from curvemix.output.sections import Section
 
 FIT = 'fit wide.csv "y ~ group" --out out'
 
@@ -37,7 +37,7 @@ def run(capsys):
 
 @pytest.fixture
 def quick_report(monkeypatch):
-    monkeypatch.setattr("curvemix.results.reporting._picture", lambda *_: Section(""))
+    monkeypatch.setattr("curvemix.output.report._picture", lambda *_: Section(""))
 
 
 def contents(folder="."):
@@ -148,7 +148,7 @@ def test_ctrl_c_while_writing(run, monkeypatch):
     ],
 )
 def test_the_verdict_of_r_sets_the_status(run, quick_report, monkeypatch, comparison, status):
-    monkeypatch.setattr("curvemix.api.regression.require_r", lambda _: None)
+    monkeypatch.setattr("curvemix.regression.estimators.require_r", lambda _: None)
     monkeypatch.setattr(cm.RegressionResult, "_require_r", lambda _: None)
     monkeypatch.setattr(cm.RegressionResult, "_compare", lambda _: comparison)
     assert run(f"{FIT} --compare-r")[0] == status

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import block_diag
 
 import curvemix as cm
-from curvemix.numerics.components.completion import Gaps
-from curvemix.numerics.components.posterior import solve_each
+from curvemix.components.algebra.completion import Gaps
+from curvemix.components.algebra.posterior import solve_each
 
 METHODS = ["face", "moments", "likelihood"]
 

@@ -6,13 +6,13 @@ import pytest
 from scipy import linalg, stats
 
 import curvemix as cm
-from curvemix.numerics.bases import SplineBasis
-from curvemix.numerics.blocks import Block
-from curvemix.numerics.reduced_rank import optimise, ranks
-from curvemix.numerics.reduced_rank.level import Level
-from curvemix.numerics.reduced_rank.posterior import Problem
-from curvemix.numerics.reduced_rank.sums import sum_curves
-from curvemix.numerics.spectrum import diagonalise
+from curvemix.components.reduced_rank import optimise, ranks
+from curvemix.components.reduced_rank.level import Level
+from curvemix.components.reduced_rank.posterior import Problem
+from curvemix.components.reduced_rank.sums import sum_curves
+from curvemix.linalg.bases import SplineBasis
+from curvemix.linalg.blocks import Block
+from curvemix.linalg.spectrum import diagonalise
 
 AT = np.linspace(0.1, 0.9, 17)
 

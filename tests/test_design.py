@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from curvemix.data import Curves
-from curvemix.design import build_design
 from curvemix.errors import DataError, DataWarning, FormulaError
+from curvemix.terms import build_design
 
 N = 36
 
@@ -371,7 +371,7 @@ def test_encode_row_averages_over_the_other_covariates():
 
 
 def test_formulaic_is_imported_on_first_use():
-    code = "import sys, curvemix.design; sys.exit('formulaic' in sys.modules)"
+    code = "import sys, curvemix.terms; sys.exit('formulaic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from curvemix.data import Curves
-from curvemix.design import build_design
 from curvemix.errors import FormulaError
+from curvemix.terms import build_design
 
 
 def design(formula, levels):

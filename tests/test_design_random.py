@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from curvemix.data import Curves
-from curvemix.design import build_design, group_codes
 from curvemix.errors import DataError, DataWarning, FormulaError, ModelError, OptionError
+from curvemix.terms import build_design, group_codes
 
 TABLE = pd.DataFrame(
     {

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import linalg, stats
 
-from curvemix.numerics.factor.sampler import Sampler
-from curvemix.numerics.factor.scores import Conditional
+from curvemix.factor.gibbs.sampler import Sampler
+from curvemix.factor.gibbs.scores import Conditional
 from validation.factor_prior import PriorStudy
 
 

@@ -7,8 +7,8 @@ from fmm_cases import CLASSIC, SLOPE, Dense, by_point, trials
 from numpy.testing import assert_allclose
 
 import curvemix as cm
-from curvemix.numerics.mixed import optimise
-from curvemix.numerics.mixed.covariance import SHAPE_BOUNDS
+from curvemix.regression.mixed import optimise
+from curvemix.regression.mixed.covariance import SHAPE_BOUNDS
 
 pytestmark = pytest.mark.filterwarnings("error")
 

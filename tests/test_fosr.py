@@ -13,8 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
 import curvemix as cm
-from curvemix import api
-from curvemix.numerics.bases import SplineBasis
+from curvemix.linalg.bases import SplineBasis
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROOT = Path(__file__).parents[1]
@@ -179,7 +178,7 @@ def test_pickles_and_summaries():
 
 
 def test_docstring_examples():
-    (examples,) = doctest.DocTestFinder().find(api.fosr, globs={"fosr": api.fosr})
+    (examples,) = doctest.DocTestFinder().find(cm.fosr, globs={"fosr": cm.fosr})
     result = doctest.DocTestRunner().run(examples)
     assert result.attempted and not result.failed
 

@@ -7,7 +7,7 @@ from fosr_cases import study
 from numpy.testing import assert_allclose
 
 import curvemix as cm
-from curvemix.results.inference import CurveTest
+from curvemix.regression.results.tables import CurveTest
 
 pytestmark = pytest.mark.filterwarnings("error")
 

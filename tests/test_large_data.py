@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import curvemix as cm
-from curvemix.numerics import chunks
+from curvemix.linalg import chunks
 from validation.calibration import study
 
 da = pytest.importorskip("dask.array")

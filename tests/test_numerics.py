@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from curvemix.numerics.blocks import Block
-from curvemix.numerics.estimate import t_quantile
-from curvemix.numerics.leverage import Leverage
-from curvemix.numerics.maximum import multiplicity
-from curvemix.numerics.time_sums import sum_by_time
+from curvemix.inference.estimate import t_quantile
+from curvemix.inference.leverage import Leverage
+from curvemix.inference.maximum import multiplicity
+from curvemix.linalg.blocks import Block
+from curvemix.linalg.time_sums import sum_by_time
 
 
 @pytest.mark.parametrize("ragged", [False, True])

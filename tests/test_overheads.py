@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import curvemix as cm
 from curvemix import progress
-from curvemix.numerics import threads
-from curvemix.numerics.components.on_grid import Projector
+from curvemix.components.algebra.on_grid import Projector
+from curvemix.linalg import threads
 
 
 def blas_threads(data=None):

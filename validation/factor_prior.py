@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from curvemix.numerics.bases import SplineBasis
-from curvemix.numerics.factor.prior import Prior
-from curvemix.numerics.factor.sampler import State
-from curvemix.numerics.factor.sums import Sums, level_slices
-from curvemix.numerics.spectrum import diagonalise
+from curvemix.factor.gibbs.prior import Prior
+from curvemix.factor.gibbs.sampler import State
+from curvemix.factor.gibbs.sums import Sums, level_slices
+from curvemix.linalg.bases import SplineBasis
+from curvemix.linalg.spectrum import diagonalise
 
 CHANNELS = 2
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import curvemix as cm
-from curvemix.compare import components
+from curvemix.components.in_r import compare as components
 from validation import goldens
 from validation.cases import catalogue
 from validation.r_data import cd4, dti

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import curvemix as cm
-from curvemix.compare import fosr_call, mixed, regression
 from curvemix.errors import FitWarning
+from curvemix.regression.in_r import fosr_call, mixed
+from curvemix.regression.in_r import least_squares as regression
 from validation import goldens
 from validation.cases import catalogue
 from validation.cases.mixed_extended import SUBJECT, study

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import curvemix as cm
-from curvemix.compare import regression
-from curvemix.compare.fosr_call import FosrCall
-from curvemix.models.regression.least_squares import fit_least_squares
+from curvemix.regression.in_r import least_squares as regression
+from curvemix.regression.in_r.fosr_call import FosrCall
+from curvemix.regression.least_squares import fit_least_squares
 from validation import goldens
 from validation.calibration.study import Rate, verdict
 from validation.cases import catalogue

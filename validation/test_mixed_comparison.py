@@ -8,8 +8,9 @@ from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 
 import curvemix as cm
-from curvemix.compare import call_r, curve_distance, mixed, mixed_cost
+from curvemix.compare import call_r, curve_distance
 from curvemix.errors import ComparisonWarning, RError
+from curvemix.regression.in_r import mixed, mixed_cost
 from validation import goldens
 from validation.cases.mixed import CASES, CLASSIC, UNBALANCED, full_rank
 

@@ -20,30 +20,34 @@ from curvemix.errors import (
 
 # Loaded on first use, so that the command line answers at once.
 _LAZY = {
-    "api": "concurrent factor_model fmm fosr fpca mfpca",
     "compare": "Comparison",
+    "components.estimators": "fpca mfpca",
+    "components.results.fpca": "FPCAResult MFPCAResult",
     "data": "Curves read_curves",
-    "models.bases": "Cyclic Fourier PrincipalComponents PSpline Wavelet",
-    "models.factor.options": "GaussianPrior",
-    "results.components": "FPCAResult MFPCAResult",
-    "results.concurrent": "ConcurrentResult",
-    "results.factor": "FactorResult",
-    "results.mixed": "MixedResult",
-    "results.regression": "RegressionResult",
+    "factor.estimator": "factor_model",
+    "factor.options": "GaussianPrior",
+    "factor.result": "FactorResult",
+    "linalg.basis_choices": "Cyclic Fourier PrincipalComponents PSpline Wavelet",
+    "regression.estimators": "concurrent fmm fosr",
+    "regression.results.concurrent": "ConcurrentResult",
+    "regression.results.mixed": "MixedResult",
+    "regression.results.regression": "RegressionResult",
 }
 
 if TYPE_CHECKING:
     from curvemix import simulate
-    from curvemix.api import concurrent, factor_model, fmm, fosr, fpca, mfpca
     from curvemix.compare import Comparison
+    from curvemix.components.estimators import fpca, mfpca
+    from curvemix.components.results.fpca import FPCAResult, MFPCAResult
     from curvemix.data import Curves, read_curves
-    from curvemix.models.bases import Cyclic, Fourier, PrincipalComponents, PSpline, Wavelet
-    from curvemix.models.factor.options import GaussianPrior
-    from curvemix.results.components import FPCAResult, MFPCAResult
-    from curvemix.results.concurrent import ConcurrentResult
-    from curvemix.results.factor import FactorResult
-    from curvemix.results.mixed import MixedResult
-    from curvemix.results.regression import RegressionResult
+    from curvemix.factor.estimator import factor_model
+    from curvemix.factor.options import GaussianPrior
+    from curvemix.factor.result import FactorResult
+    from curvemix.linalg.basis_choices import Cyclic, Fourier, PrincipalComponents, PSpline, Wavelet
+    from curvemix.regression.estimators import concurrent, fmm, fosr
+    from curvemix.regression.results.concurrent import ConcurrentResult
+    from curvemix.regression.results.mixed import MixedResult
+    from curvemix.regression.results.regression import RegressionResult
 else:
 
     def __getattr__(name: str) -> object:

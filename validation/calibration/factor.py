@@ -9,12 +9,12 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import curvemix as cm
-from curvemix.design import build_design
-from curvemix.models.factor.options import Schedule
-from curvemix.models.factor.problem import build_problem
-from curvemix.models.factor.record import FactorModel
-from curvemix.numerics.factor.sampler import Sampler, State
+from curvemix.factor.gibbs.sampler import Sampler, State
+from curvemix.factor.options import Schedule
+from curvemix.factor.problem import build_problem
+from curvemix.factor.record import FactorModel
 from curvemix.progress import Progress
+from curvemix.terms import build_design
 from validation import markdown
 from validation.calibration.study import Rate, positive, verdict
 from validation.factor_scenarios import Scenario, mean

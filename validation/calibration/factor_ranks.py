@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
-from curvemix.numerics.factor.sampler import Sampler
+from curvemix.factor.gibbs.sampler import Sampler
 from curvemix.progress import Progress
 from validation import markdown
 from validation.calibration.study import positive

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import curvemix as cm
-from curvemix.numerics.mixed.covariance import SHAPE_BOUNDS
-from curvemix.numerics.mixed.optimise import minimise
+from curvemix.regression.mixed.covariance import SHAPE_BOUNDS
+from curvemix.regression.mixed.optimise import minimise
 from validation import markdown
 from validation.calibration import study
 

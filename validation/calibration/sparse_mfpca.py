@@ -8,7 +8,7 @@ from scipy import linalg
 
 import curvemix as cm
 from curvemix.compare import require_r
-from curvemix.models.components.scores import Components
+from curvemix.components.scores import Components
 from validation import markdown
 from validation.calibration import study
 from validation.sparse_scenarios import (

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import curvemix as cm
-from curvemix.compare import components
+from curvemix.components.in_r import compare as components
 from validation.cases import Adapter, Case
 from validation.r_data import cd4, dti
 

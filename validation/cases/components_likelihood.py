@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import curvemix as cm
-from curvemix.compare import components_likelihood
+from curvemix.components.in_r import likelihood as components_likelihood
 from validation.cases import Adapter, Case
 from validation.r_data import cd4
 from validation.sparse_scenarios import SCENARIOS

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import curvemix as cm
-from curvemix.compare import kernel
+from curvemix.regression.in_r import kernel
 from validation.cases import Adapter, Case
 from validation.cases.fosr import ADAPTER
 

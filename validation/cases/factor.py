@@ -3,7 +3,7 @@
 from functools import partial
 
 import curvemix as cm
-from curvemix.compare import factor
+from curvemix.factor import in_r as factor
 from validation.cases import Adapter, Case
 from validation.factor_scenarios import Scenario
 

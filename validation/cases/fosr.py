@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import curvemix as cm
-from curvemix.compare import regression
+from curvemix.regression.in_r import least_squares as regression
 from validation.cases import Adapter, Case
 from validation.r_data import dti
 

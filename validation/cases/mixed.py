@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import curvemix as cm
-from curvemix.compare import mixed
+from curvemix.regression.in_r import mixed
 from validation.cases import Adapter, Case
 from validation.r_data import dti
 

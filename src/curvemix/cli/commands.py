@@ -98,7 +98,7 @@ def doctor() -> int:
 
 
 def _regression(formula: str, data: Curves) -> str:
-    from curvemix.design.syntax import parse
+    from curvemix.terms.syntax import parse
 
     parsed = parse(formula, data.variables, list(data.covariates.columns))
     if parsed.bars:
@@ -121,16 +121,16 @@ def _run(
     overwrite: bool,
     **options: Any,
 ) -> int:
-    from curvemix import api
+    import curvemix as cm
     from curvemix.cli.output import staged, write_results
 
     with nullcontext() if out is None else staged(out, overwrite) as folder:
         preparation = flags.describe_reading(file, options)
         data = flags.take_data(file, formula, options)
-        estimator = getattr(api, estimator_name or _regression(formula, data))
+        estimator = getattr(cm, estimator_name or _regression(formula, data))
         arguments = flags.model_arguments(options)
         if idle := [name for name in arguments if name not in signature(estimator).parameters]:
-            having = "with" if estimator is api.fmm else "without"
+            having = "with" if estimator is cm.fmm else "without"
             raise OptionError(f"{idle[0]}= does not apply to a formula {having} random terms.")
         result = estimator(formula, data, **arguments)
         summary = result.summary()

@@ -125,7 +125,7 @@ def take_data(file: Path, formula: str, options: dict[str, Any]) -> Curves:
 
 def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """The flags that were given, as an estimator's arguments."""
-    from curvemix.models.bases import Cyclic
+    from curvemix.linalg.basis_choices import Cyclic
 
     given = {name: value for name, value in options.items() if value is not None}
     if "cyclic" in given:

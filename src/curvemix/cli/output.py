@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 
 from curvemix.errors import OptionError
-from curvemix.results.base import Result
-from curvemix.results.reporting import report_html
+from curvemix.output.report import report_html
+from curvemix.output.result import Result
 
 # Lists the files that were written, which alone may be replaced.
 MANIFEST = ".curvemix-files"

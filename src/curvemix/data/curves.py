@@ -17,8 +17,8 @@ from curvemix.data.long import read_long
 from curvemix.data.storage import Contents, Gridded, Stored, is_lazy, read_only
 from curvemix.data.wide import read_wide
 from curvemix.errors import DataError, unknown_name
-from curvemix.numerics.blocks import Block
-from curvemix.numerics.chunks import each, map_chunks
+from curvemix.linalg.blocks import Block
+from curvemix.linalg.chunks import each, map_chunks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

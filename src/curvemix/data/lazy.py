@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from curvemix.data.storage import Gridded, Stored, as_run, is_lazy, offsets_of
-from curvemix.numerics.blocks import Block
-from curvemix.numerics.chunks import Chunked
+from curvemix.linalg.blocks import Block
+from curvemix.linalg.chunks import Chunked
 
 
 def lazy_blocks(grid: np.ndarray, variables: Sequence[Stored], rows: Any) -> Chunked[Block]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from curvemix.numerics.blocks import Block
+from curvemix.linalg.blocks import Block
 
 GRID_BLOCK_CELLS = 2**16
 # Smaller, because kernels evaluate a whole basis at each cell of a ragged block.

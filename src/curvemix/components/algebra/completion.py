@@ -1,0 +1,183 @@
+"""What curves with gaps would be expected to contribute to sums of squares, were they complete."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from curvemix.components.algebra.on_grid import Projector, counts_by_time, few_cells, masked_grams
+from curvemix.components.algebra.posterior import Batch, batches, solve
+
+# Doubt about a gap is ignored below this share of both the curve's noise and its signal.
+_NEGLIGIBLE = 0.003
+_WORK_CELLS = 2**21
+
+
+def mean_weights(sizes: np.ndarray | int) -> np.ndarray:
+    """The weight of a participant's mean curve: its precision if both levels varied equally."""
+    return np.divide(sizes, np.add(sizes, 1))
+
+
+@dataclass(frozen=True)
+class Completed:
+    """Expected coefficients, and the expected sums of what they leave uncertain."""
+
+    coefficients: np.ndarray
+    """(curve, K)"""
+    beyond: float
+    """The sum of squares of coefficients on all the directions beyond the modes."""
+    within: np.ndarray | float = 0.0
+    """(K, K), to add to the cross-products of curves about their participant's mean."""
+    means: np.ndarray | float = 0.0
+    """(K, K), to add to the weighted cross-products of participants' means."""
+
+
+def squares_beyond(coefficients: np.ndarray, squares: float, n_times: int) -> float:
+    """What the modes leave of the curves' total sum of `squares`, on the coefficients' scale."""
+    return squares / n_times - float(np.vdot(coefficients, coefficients))
+
+
+def bridges(values: np.ndarray, missing: np.ndarray) -> sparse.csr_array:
+    """Straight lines across the gaps, level at a curve's ends: where EM starts, and no more.
+
+    Zeros would start it with false components, which only the gaps support and so fade slowly.
+    """
+    cells, flat = np.flatnonzero(missing), values.ravel()
+    curve, time = np.divmod(cells, missing.shape[1])
+    opens = time == 0
+    opens[:1] = True
+    opens[1:] |= cells[1:] - cells[:-1] > 1
+    run, first = np.cumsum(opens) - 1, np.flatnonzero(opens)
+    lengths = np.bincount(run)
+    before, after = cells[first] - 1, cells[first] + lengths
+    left = flat[np.where(time[first] > 0, before, after)]
+    right = flat[np.where(time[first] + lengths < missing.shape[1], after, before)]
+    line = left[run] + ((right - left) / (lengths + 1))[run] * (cells - before[run])
+    starts = np.searchsorted(curve, np.arange(len(missing) + 1))
+    return sparse.csr_array((line, time, starts), missing.shape)
+
+
+class Gaps:
+    """Curves whose gaps were read as zeros, and where those gaps are.
+
+    `modes` is (time, K), with orthogonal columns of mean square 1 that equal `local @ turn`.
+    Without `codes`, each curve is its own participant.
+    """
+
+    def __init__(
+        self,
+        coefficients: np.ndarray,
+        squares: float,
+        missing: np.ndarray,
+        codes: np.ndarray | None,
+        local: np.ndarray,
+        turn: np.ndarray,
+    ) -> None:
+        self.coefficients, self.squares, self.missing = coefficients, squares, missing
+        self.grouped, self.n_times = codes is not None, len(local)
+        self.codes = np.arange(len(missing)) if codes is None else codes
+        self.modes, self._project, self._turn = local @ turn, Projector(local), turn / len(local)
+        self.complete = np.asarray(~missing.any(axis=1))
+        by_time = np.zeros((3, self.n_times))
+        for batch in self._batches(0):
+            counts = counts_by_time(missing[batch.rows.ravel()])
+            by_time += np.outer([*self._shares(batch), 1], counts)
+        self.n_missing = int(by_time[2].sum())
+        modes = self.modes / self.n_times
+        self._unit_noise = [_cross(modes[w > 0] * np.sqrt(w[w > 0, None])) for w in by_time[:2]]
+        self._noise_in_modes = by_time[2] @ np.vecdot(modes, modes)
+
+    def _batches(self, size: int) -> list[Batch]:
+        every = batches(self.codes, self.complete, (max(self.n_times, 3 * size**2), 1))
+        return [batch for batch in every if not batch.complete]
+
+    def _shares(self, batch: Batch) -> tuple[float, float]:
+        """How much of one curve's own variance reaches each of the two sums."""
+        size = batch.rows.shape[1]
+        return (1 - 1 / size, float(mean_weights(size)) / size**2) if self.grouped else (1, 0)
+
+    def expect(
+        self, x: np.ndarray, mean: np.ndarray, loadings: np.ndarray, n_shared: int, noise: float
+    ) -> Completed:
+        """Under a model with (p, K) `mean` and (K, R) `loadings`, the participants' first."""
+        size, n_times = loadings.shape[1], self.n_times
+        columns = np.column_stack([loadings, mean.T])
+        functions, whole = self.modes @ columns, n_times * loadings.T @ columns
+        least = _NEGLIGIBLE * min(n_times * noise, np.trace(whole))
+        coefficients, squares = self.coefficients.copy(), self.squares
+        doubt = np.zeros((3, self._project.size, self._project.size))
+        for batch in self._batches(columns.shape[1]):
+            shape, rows = batch.rows.shape, batch.rows.ravel()
+            missing = self.missing[rows]
+            lost = masked_grams(missing, functions)
+            grams = whole - lost[:, :size]
+            products = n_times * coefficients[rows] @ loadings
+            products -= np.einsum("nrp,np->nr", grams[..., size:], x[rows])
+            grams = grams[..., :size].reshape(*shape, size, size)
+            posterior = solve(grams, products.reshape(*shape, size), n_shared, noise)
+
+            weights = np.column_stack([posterior.mean.reshape(len(rows), size), x[rows]])
+            coefficients[rows] += self._fill(missing, weights, functions)
+            squares += np.vdot(np.einsum("nab,nb->na", lost, weights), weights)
+            root = posterior.root.reshape(len(rows), size, size)
+            unknown = np.einsum("nab,nab->n", lost[:, :size, :size] @ root, root)
+            doubtful = (unknown > least).reshape(shape)
+            squares += unknown[doubtful.ravel()].sum()
+            doubt += self._doubt(batch, doubtful, posterior.root, functions[:, :size], n_shared)
+        total, within, means = (
+            self._turn.T @ doubt @ self._turn if doubt.any() else 0 * doubt[:, :1, :1]
+        )
+        beyond = squares_beyond(coefficients, squares + noise * self.n_missing, n_times)
+        return Completed(
+            coefficients,
+            beyond - np.trace(total) - noise * self._noise_in_modes,
+            within + noise * self._unit_noise[0],
+            means + noise * self._unit_noise[1],
+        )
+
+    def _fill(self, missing: np.ndarray, weights: np.ndarray, functions: np.ndarray) -> np.ndarray:
+        """The coefficients of curves that are `weights @ functions'` in their gaps, and else 0."""
+        cells = few_cells(missing)
+        if cells is None or len(cells[0]) > len(missing) * len(self._turn) / 8:
+            return self._project(weights @ functions.T * missing) @ self._turn
+        values = np.einsum("cr,cr->c", weights[cells[0]], functions[cells[1]]) / self.n_times
+        return sparse.csr_array((values, cells), missing.shape) @ self.modes
+
+    def _doubt(
+        self,
+        batch: Batch,
+        doubtful: np.ndarray,
+        root: np.ndarray,
+        functions: np.ndarray,
+        n_shared: int,
+    ) -> np.ndarray:
+        """Cross-products of the gaps' errors: in all, within participants, and of their means.
+
+        Each column of the posterior's root is one independent error, itself a curve.
+        """
+        (n, count), size, width = doubtful.shape, functions.shape[1], self._project.size
+        sums = np.zeros((3, width, width))
+        step = max(1, _WORK_CELLS // max(count * size * width, 1))
+        for start in range(0, n if doubtful.any() else 0, step):
+            part = slice(start, start + step)
+            chosen = doubtful[part]
+            if not chosen.any():
+                continue
+            in_gaps = self._project.masked(self.missing[batch.rows[part][chosen]], functions)
+            errors = root[part][chosen].mT @ in_gaps.mT
+            shared, own = _cross(errors[:, :n_shared]), _cross(errors[:, n_shared:])
+            summed = own
+            if n_shared:
+                starts = np.flatnonzero(np.diff(np.nonzero(chosen)[0], prepend=-1))
+                summed = own + _cross(np.add.reduceat(errors[:, :n_shared], starts))
+            sums[0] += shared + own
+            sums[1] += shared + own - self.grouped * summed / count
+            sums[2] += self._shares(batch)[1] * summed
+        return sums
+
+
+def _cross(vectors: np.ndarray) -> np.ndarray:
+    flat = vectors.reshape(-1, vectors.shape[-1])
+    return flat.T @ flat

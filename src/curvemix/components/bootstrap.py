@@ -1,0 +1,74 @@
+"""Refit the components to participants drawn with replacement."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curvemix.components.algebra.eigen import spanned
+from curvemix.components.fit import check_repeats, fit_by
+from curvemix.components.record import Inputs
+from curvemix.components.scores import Components, Sample
+from curvemix.errors import ConvergenceError, FitWarning, ModelError
+from curvemix.linalg.basis_choices import Cyclic, Fourier, PSpline
+from curvemix.resampling import Draws, expand_groups, resample_groups
+
+Draw = list[tuple[np.ndarray, np.ndarray]]
+"""Per level, eigenvalues and eigenfunctions; a component that a draw lacks is all zero."""
+
+
+@dataclass(frozen=True)
+class _Refitter:
+    inputs: Inputs
+    method: str
+    codes: np.ndarray
+    grid: np.ndarray
+    targets: list[np.ndarray]
+    """Per level, the fit's eigenfunctions times the quadrature weights, to align signs with."""
+
+    def __call__(self, picks: np.ndarray) -> Draw:
+        rows, copy = expand_groups(self.codes, picks)
+        design = self.inputs.design
+        design = replace(
+            design, rows=design.rows[rows], x=design.x[rows], counts=design.counts[rows]
+        )
+        sizes = np.linalg.norm(design.x, axis=0)
+        if not sizes.all() or np.linalg.matrix_rank(design.x / sizes) < len(sizes):
+            raise ModelError("The participants drawn leave a term without variation.")
+        participants = None
+        if self.inputs.participants is not None:
+            check_repeats(participants := copy)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FitWarning)
+            inputs = replace(self.inputs, design=design, participants=participants)
+            components = Components(fit_by(inputs, self.method))
+        draw = []
+        for level, target in enumerate(self.targets):
+            values, functions = np.zeros(len(target)), np.zeros(target.shape)
+            k = min(len(target), components.ranks[level])
+            values[:k] = components.levels[level].values[:k]
+            functions[:k] = components.eigenfunctions(level, self.grid)[:k]
+            signs = np.where(np.einsum("kt,kt->k", functions, target) < 0, -1, 1)
+            draw.append((values, functions * signs[:, None]))
+        return draw
+
+
+def bootstrap(components: Components, n_draws: int, seed: int, n_jobs: int | None) -> Draws[Draw]:
+    """Each draw estimates the mean, smoothing and noise anew, with the fit's method and ranks."""
+    model, grid = components.model, components.grid
+    ranks = tuple(max(k, 1) for k in components.ranks)
+    inputs = replace(model.inputs, n_components=ranks, pve=None, progress=False)
+    if model.method == "likelihood" and isinstance(inputs.basis, PSpline | Cyclic | Fourier):
+        # A repeated participant's noise looks like fine detail, for which the basis would grow.
+        size = spanned(model.basis, components.loadings).parent.size
+        inputs = replace(inputs, basis=replace(inputs.basis, k=size))
+    targets = [
+        components.eigenfunctions(level, grid) * components.weights
+        for level in range(inputs.n_levels)
+    ]
+    codes = Sample.fitted(model).codes
+    refit = _Refitter(inputs, model.method, codes, grid, targets)
+    failures = (ConvergenceError, ModelError, np.linalg.LinAlgError)
+    return resample_groups(refit, int(codes.max()) + 1, n_draws, seed, n_jobs, failures)

@@ -1,0 +1,362 @@
+"""Components of curves on a common grid, by sandwich smoothing of their coefficients.
+
+One pass reduces each curve to its coefficients on a generous basis. Gaps then enter by EM, through
+the expected cross-products of those coefficients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas
+
+from curvemix.components.algebra import sandwich
+from curvemix.components.algebra.completion import (
+    Completed,
+    Gaps,
+    bridges,
+    mean_weights,
+    squares_beyond,
+)
+from curvemix.components.algebra.eigen import decompose, spanned
+from curvemix.components.algebra.on_grid import Projector
+from curvemix.components.algebra.posterior import LEAST_NOISE
+from curvemix.components.algebra.sandwich import Moments, Smoothed
+from curvemix.components.record import ComponentModel, Inputs, Mean
+from curvemix.components.shapes import DEFAULT_PVE, choose_rank, quadrature
+from curvemix.errors import FitWarning, ModelError, warn
+from curvemix.linalg.blocks import Block
+from curvemix.linalg.chunks import map_chunks
+from curvemix.linalg.penalised import LeastSquares, fit_penalised
+from curvemix.linalg.residuals import Projections
+from curvemix.linalg.spectrum import diagonalise
+from curvemix.progress import Progress
+from curvemix.regression.set_up import set_up
+from curvemix.terms.standardise import standardise
+
+_SIZES = (200, 400, 800)
+# A basis is too small if, at some time, its finest quarter holds this share of the mean variance.
+_UNRESOLVED = 0.01
+_FEW_GAPS = 0.03
+_MAX_ITERATIONS = 300
+_TOLERANCE = 5e-4
+# Components per level that predict the gaps. The rest count as noise there.
+_MOST_PREDICTORS = 32
+
+
+@dataclass(frozen=True)
+class FaceDetails:
+    """Per level, on the modes: what was smoothed, and how."""
+
+    moments: tuple[Moments, ...]
+    smoothed: tuple[Smoothed, ...]
+    iterations: int
+    """Of EM; 0 without gaps."""
+    converged: bool
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    mean: np.ndarray
+    """(p, K) least-squares coefficients of the standardised columns."""
+    moments: tuple[Moments, ...]
+    smoothed: tuple[Smoothed, ...]
+    noise: float
+    variance: float
+    """Of one observation about its mean."""
+
+
+def fit_face(inputs: Inputs) -> ComponentModel:
+    """Fit, with a larger basis for as long as the finest modes hold clear signal."""
+    design = inputs.design
+    times, pilot = design.data.grid, None
+    if times is None:
+        raise ModelError(
+            "method='face' needs curves on a common grid, and these have their own times. Use "
+            "method='likelihood'."
+        )
+    few_gaps = design.counts.mean() > (1 - _FEW_GAPS) * len(times) and len(times) > 2
+    fitter = _Fitter(inputs, times, _SIZES[0], None) if few_gaps else None
+    if fitter is None or not fitter.sees_every_time():
+        times, pilot = _pilot(inputs)
+        fitter = _Fitter(inputs, times, _SIZES[0], pilot)
+    estimate, iterations, converged = fitter.run()
+    for size in _SIZES[1:]:
+        if not (inputs.basis.k or fitter.resolves(estimate)):
+            del fitter
+            fitter = _Fitter(inputs, times, size, pilot)
+            estimate, iterations, converged = fitter.run()
+    if not converged:
+        warn(
+            f"The gaps' contribution had not settled after {iterations} iterations, so the "
+            "components are approximate. With so much missing, use method='likelihood'.",
+            FitWarning,
+        )
+    details = FaceDetails(estimate.moments, estimate.smoothed, iterations, converged)
+    return fitter.record(estimate, details)
+
+
+def _pilot(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    """The observed times, and on them the (p, time) regression that EM starts from."""
+    problem = set_up(inputs.design, inputs.basis, "reml")
+    if problem.extrapolated:
+        warn(problem.extrapolation_note(), FitWarning)
+    coefficients = problem.unshifted(fit_penalised(problem.equations).coefficients)
+    return problem.times, problem.spectrum.modes.combine(problem.times, coefficients)
+
+
+class _Fitter:
+    """The curves' coefficients on one basis, about a first guess at their mean."""
+
+    def __init__(
+        self, inputs: Inputs, times: np.ndarray, size: int, pilot: np.ndarray | None
+    ) -> None:
+        self.inputs, self.times, self.columns = inputs, times, standardise(inputs.design)
+        self.x, codes = self.columns.x, inputs.participants
+        self.finest = int(min(np.ptp(times) / np.diff(times).min(), 1e6) + 3.5)
+        spectrum = diagonalise(inputs.basis.on(times, min(size, self.finest)), times)
+        self.modes = spectrum.modes.leading(spectrum.n_resolved)
+        self.roughness = spectrum.roughness[: self.modes.size] / len(times)
+        self.active = ~inputs.design.constant[:, None] | (np.arange(self.modes.size) == 0)
+        self._read(pilot)
+        n, p = self.x.shape
+        self.df: tuple[int, ...] = (n - p,)
+        if codes is not None:
+            self.sizes = np.bincount(codes)
+            self.average = sparse.csr_array((1 / self.sizes[codes], (codes, np.arange(n))))
+            deviations = self.x - (self.average @ self.x)[codes]
+            varying = int(np.linalg.matrix_rank(deviations.T @ deviations / n, 1e-10))
+            self.df = (len(self.sizes) - (p - varying), n - len(self.sizes) - varying)
+        if min(self.df) < 1:
+            raise ModelError(
+                f"The {p} columns of the mean leave no variation to decompose "
+                f"{'between' if self.df[0] < 1 else 'within'} participants. Use fewer terms."
+            )
+
+    def _read(self, pilot: np.ndarray | None) -> None:
+        inputs, x, n_times, turn = self.inputs, self.x, len(self.times), self.modes.matrix
+        local = self.modes.parent.evaluate(self.times)
+        project, scaled = Projector(local), turn / n_times
+        times, shift, on_grid = self.times, 0.0, None
+        if pilot is None:
+            shift = inputs.level() if self.columns.unity.any() else 0.0
+            self.start = np.outer(shift * self.columns.unity, self.modes.constant)
+        else:
+            self.start = project(pilot) @ scaled * self.active
+            on_grid = self.start @ turn.T @ local.T
+        gappy = bool((inputs.design.counts < n_times).any())
+        on_modes = local @ scaled if gappy else None
+
+        def reduce(blocks: Iterable[Block]) -> Iterator[tuple[Any, ...]]:
+            work: np.ndarray = np.empty(0)
+            for rows, grid, (values,) in blocks:
+                if len(grid) > n_times:
+                    values = values[:, np.searchsorted(grid, times)]
+                work = work if work.shape == values.shape else np.empty(values.shape)
+                guess = shift if on_grid is None else np.dot(x[rows], on_grid, out=work)
+                values, gaps = np.subtract(values, guess, out=work), None
+                if gappy:
+                    lost = np.isnan(values)
+                    np.copyto(values, 0, where=lost)
+                    lines = bridges(values, lost)
+                    few = 25 * lines.nnz < values.size
+                    across = lines @ on_modes if few else project(lines.toarray()) @ scaled
+                    gaps = lost, across, lines.data @ lines.data
+                yield rows, project(values) @ scaled, np.vecdot(values, values), gaps
+
+        missing = np.zeros((len(x) * gappy, n_times), dtype=bool)
+        coefficients, self.by_curve = np.empty((len(x), self.modes.size)), np.empty(len(x))
+        bridged, added = np.zeros((len(missing), self.modes.size)), 0.0
+        with Progress("Reading curves", len(x), inputs.progress) as tick:
+            for rows, own, squares, gaps in map_chunks(reduce, inputs.blocks()):
+                coefficients[rows], self.by_curve[rows] = own, squares
+                if gaps is not None:
+                    missing[rows], bridged[rows], bridge_squares = gaps
+                    added += bridge_squares
+                tick(len(own))
+        self.squares = float(self.by_curve.sum())
+        whole = np.add(bridged, coefficients, out=bridged) if gappy else coefficients
+        self.completed = Completed(whole, squares_beyond(whole, self.squares + added, n_times))
+        self.gaps = None
+        if gappy:
+            self.gaps = Gaps(coefficients, self.squares, missing, inputs.participants, local, turn)
+
+    def sees_every_time(self) -> bool:
+        """Whether the gaps leave each time at least half of its information about the mean."""
+        if self.gaps is None:
+            return True
+        leverage = np.vecdot(self.x @ np.linalg.inv(self.x.T @ self.x), self.x)
+        curve, time = np.divmod(np.flatnonzero(self.gaps.missing), len(self.times))
+        return bool(np.bincount(time, leverage[curve]).max() < 0.5)
+
+    def run(self) -> tuple[_Estimate, int, bool]:
+        """The estimate, the number of EM iterations, and whether they converged."""
+        estimate = self._estimate(self.completed)
+        if self.gaps is None:
+            return estimate, 0, True
+        with Progress("Allowing for gaps", shown=self.inputs.progress) as tick:
+            for iteration in range(1, _MAX_ITERATIONS + 1):
+                # The start has small false components, so the large ones go first.
+                most = min(4 * iteration, _MOST_PREDICTORS)
+                roots = [level.root[:, :most] for level in estimate.smoothed]
+                noise = estimate.noise + sum(
+                    level.values[most:].sum() for level in estimate.smoothed
+                )
+                n_shared = roots[0].shape[1] if len(roots) > 1 else 0
+                noise = max(noise, LEAST_NOISE * estimate.variance)
+                completed = self.gaps.expect(
+                    self.x, estimate.mean, np.hstack(roots), n_shared, noise
+                )
+                previous, estimate = estimate, self._estimate(completed)
+                del completed
+                tick()
+                if _change(previous, estimate) < _TOLERANCE:
+                    return estimate, iteration, True
+        return estimate, _MAX_ITERATIONS, False
+
+    def _fit_mean(self, products: np.ndarray, noise: float | None = None) -> np.ndarray:
+        """Coefficients from x'c; smoothed by REML against the `noise`, if that is given."""
+        normal = np.broadcast_to(self.x.T @ self.x, (self.modes.size, len(products), len(products)))
+        total, n_times = float((products**2).sum()), len(self.times)
+        equations = LeastSquares(normal, products, total, 1, self.roughness, self.active)
+        if noise is None:
+            return fit_penalised(equations, np.zeros(len(products)), 1.0).coefficients
+        # In units of the noise, and without the level, which would swamp the criterion.
+        level = np.zeros_like(products)
+        level[:, 0] = np.linalg.solve(normal[0], products[:, 0])
+        unit = np.sqrt(noise / n_times)
+        rhs = (products - normal[0] @ level) / unit
+        total = float(np.vdot(rhs, np.linalg.solve(normal[0], rhs))) + rhs.size
+        equations = LeastSquares(normal, rhs, total, rhs.size, self.roughness, self.active)
+        return level + unit * fit_penalised(equations, scale=1.0).coefficients
+
+    def _estimate(self, completed: Completed) -> _Estimate:
+        inputs, x, n_times, size = self.inputs, self.x, len(self.times), self.modes.size
+        coefficients, products = completed.coefficients, x.T @ completed.coefficients
+        mean = self._fit_mean(products)
+        # Least-squares residuals are orthogonal to the fit only in the active coefficients.
+        left = products - x.T @ x @ mean
+        within = coefficients.T @ coefficients - mean.T @ products - left.T @ mean
+        beyond_df = len(x) * (n_times - size)
+        beyond = max(completed.beyond, 0) * (beyond_df > 0)
+        variance = (np.trace(within) + beyond) / len(x)
+        if variance <= 1e-13 * self.squares / (len(x) * n_times) + 1e-28 * (self.start**2).sum():
+            raise ModelError(
+                f"The curves of {inputs.design.responses[0]!r} do not differ from their mean, so "
+                "they have no components. Check that the formula names the right response."
+            )
+        if inputs.participants is not None:
+            means = self.average @ coefficients - self.average @ x @ mean
+            within -= means.T * self.sizes @ means
+        within = (within + completed.within) / self.df[-1]
+        if inputs.noise_variance is None:
+            floor = sandwich.estimate_floor(within, self.df[-1], beyond, beyond_df, n_times)
+        else:
+            floor = inputs.noise_variance / n_times
+        noise, floor = max(floor, 0) * n_times, max(floor, 1e-13 * variance / n_times)
+        moments, signals = [Moments(within, self.df[-1], floor)], [within - floor * np.eye(size)]
+        if inputs.participants is not None:
+            weights = mean_weights(self.sizes)
+            outer = (means.T * weights @ means + completed.means) / (weights.mean() * self.df[0])
+            leak = np.average(1 / self.sizes, weights=weights)
+            moments.insert(0, Moments(outer, self.df[0], leak * floor))
+            signals.insert(0, outer - leak * within)
+        smoothed = tuple(
+            sandwich.smooth(signal, own, self.roughness, inputs.smoothing, wanted or 0)
+            for signal, own, wanted in zip(signals, moments, inputs.n_components, strict=True)
+        )
+        return _Estimate(mean, tuple(moments), smoothed, noise, variance)
+
+    def resolves(self, estimate: _Estimate) -> bool:
+        """Whether the finest modes hold nothing clear, of the mean or of either level."""
+        size, n_times = self.modes.size, len(self.times)
+        if size > 0.9 * n_times or self.modes.parent.size >= self.finest - 1:
+            return True
+        fine = slice(3 * size // 4, None)
+        count = size - fine.start
+        for moments, level in zip(estimate.moments, estimate.smoothed, strict=True):
+            excess = moments.matrix.diagonal()[fine].sum() - count * moments.floor
+            chance = 5 * moments.floor * np.sqrt(2 * count / moments.df)
+            if excess > chance:
+                detail = spanned(self.modes, level.root * (np.arange(size) >= fine.start)[:, None])
+                variance = (detail.evaluate(self.times) ** 2).sum(axis=1)
+                if variance.max() > _UNRESOLVED * level.values.sum():
+                    return False
+        power = ((self.start + estimate.mean)[:, fine] ** 2).sum()
+        chance = 2 * count * self.x.shape[1] / (len(self.x) * n_times)
+        return bool(power < (chance + 0.02) * estimate.noise + 1e-4 * estimate.variance)
+
+    def record(self, estimate: _Estimate, details: FaceDetails) -> ComponentModel:
+        inputs, x, n_times = self.inputs, self.x, len(self.times)
+        noise = max(estimate.noise, LEAST_NOISE * estimate.variance)
+        mean = self._fit_mean(x.T @ x @ (self.start + estimate.mean), noise)
+        projections = None
+        if self.gaps is None:
+            products = self.completed.coefficients
+            squares = self.by_curve - n_times * np.vecdot(products, products)
+            blas.dgemm(-1.0, (mean - self.start).T, x.T, 1.0, products.T, overwrite_c=True)
+            squares += n_times * np.vecdot(products, products)
+            projections = Projections(np.multiply(products, n_times, out=products), squares)
+        grid, weights = quadrature(inputs.design.data, self.times)
+        on_grid = self.modes.parent.evaluate(grid)
+        ranks = []
+        for position, level in enumerate(estimate.smoothed):
+            values = decompose(self.modes.matrix @ level.root, on_grid, weights).values
+            clear = max(self._clear(estimate, position), 1)
+            ranks.append(choose_rank(inputs, position, values, clear))
+        chosen = "fixed" if inputs.smoothing is not None else "by estimated risk"
+        facts = {
+            "Basis": str(self.modes),
+            "Smoothing": ", ".join(f"{level.smoothing:.3g}" for level in estimate.smoothed)
+            + f", {chosen}",
+        }
+        if None in inputs.n_components and inputs.pve is None:
+            facts["Components"] = f"those above the noise, up to {DEFAULT_PVE:.0%} of the variance"
+        if ranks[0] and not self._clear(estimate, 0):
+            facts["Caution"] = "the variation between participants is no more than chance gives"
+        if details.iterations:
+            state = "converged" if details.converged else "NOT converged"
+            facts["Gaps"] = f"by EM, {state} after {details.iterations} iterations"
+        return ComponentModel(
+            inputs,
+            "face",
+            self.times,
+            Mean(self.modes, self.columns.transform @ mean),
+            self.modes,
+            tuple(level.root @ level.root.T for level in estimate.smoothed),
+            tuple(ranks),
+            estimate.noise,
+            facts,
+            details,
+            projections,
+        )
+
+    def _clear(self, estimate: _Estimate, position: int) -> int:
+        """The number of components that chance cannot explain.
+
+        Participants' means also vary by the average of their own curves' components.
+        """
+        level, within = estimate.smoothed[position], estimate.moments[-1]
+        if estimate.moments[position] is within:
+            return len(level.values)
+        vectors = level.vectors
+        leak = estimate.moments[0].floor / within.floor
+        spread = leak * np.einsum("kr,kr->r", vectors, within.matrix @ vectors)
+        chance = level.threshold + 2.5 * spread * np.sqrt(2 / self.df[0] + 2 / self.df[1])
+        return 1 + int(np.flatnonzero(level.values > chance).max(initial=-1))
+
+
+def _change(before: _Estimate, after: _Estimate) -> float:
+    """The largest relative change: in either level's moments, the mean, or the noise."""
+    changes = [
+        np.linalg.norm(new.matrix - old.matrix)
+        / (np.linalg.norm(new.matrix) + 1e-6 * after.variance)
+        for old, new in zip(before.moments, after.moments, strict=True)
+    ]
+    moved = np.linalg.norm(after.mean - before.mean) / np.sqrt(after.variance)
+    noise = abs(after.noise - before.noise) / (5 * after.noise + 1e-3 * after.variance)
+    return float(max(*changes, moved, noise))

@@ -1,0 +1,107 @@
+"""What the error of the fitted mean and components adds to that of a reconstructed curve."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg
+
+from curvemix.components.algebra.eigen import spanned
+from curvemix.components.record import ComponentModel
+from curvemix.linalg.time_sums import sum_by_time
+
+_BISECTIONS = 30
+
+
+class FitError:
+    """Were the scores known, each loading would be a penalised regression on them.
+
+    Its error is taken from that regression's posterior, at the smoothing that the loading's own
+    roughness implies. The mean's columns are treated alike. One more error stands for components
+    too small to detect, which the data can neither show nor exclude.
+    """
+
+    def __init__(
+        self, model: ComponentModel, loadings: np.ndarray, n_shared: int, noise: float
+    ) -> None:
+        inputs = model.inputs
+        x, counts = inputs.design.x, inputs.design.counts
+        n, n_points = len(x), counts.sum()
+        sums = sum_by_time(inputs.blocks(), np.ones((n, 1)), 0.0)
+        functions = spanned(model.basis, loadings)
+        basis = functions.parent
+        gram = basis.grams(sums.times, sums.counts[None] / n_points)[0]
+        penalty = basis.penalty * np.trace(gram) / max(np.trace(basis.penalty), 1e-300)
+        both = gram + penalty + 1e-12 * np.trace(gram) * np.eye(basis.size) / basis.size
+        roughness, vectors = linalg.eigh(penalty, both)
+        roughness = np.clip(roughness, 0, 1)
+        roughness[: basis.null_dimension] = 0
+        self.modes = spanned(basis, vectors)
+
+        # Columns of x that are orthogonal, with mean square 1 like the scores.
+        self._whiten = np.linalg.inv(np.linalg.qr(x, "r")) * np.sqrt(n)
+        effects = np.linalg.solve(self._whiten, model.mean.coefficients)
+        if model.mean.basis is model.basis:
+            means = spanned(model.basis, effects.T).matrix
+        else:
+            means = spanned(model.mean.basis, effects.T).evaluate(sums.times)
+            weighted = basis.evaluate(sums.times).T @ (means * sums.counts[:, None] / n_points)
+            means = np.linalg.lstsq(gram, weighted, rcond=1e-10)[0]
+        shapes = np.hstack([means, functions.matrix]).T @ both @ vectors
+
+        # Points that go to predicting scores say nothing about shapes.
+        n_units = n if inputs.participants is None else inputs.participants.max() + 1
+        spent = np.minimum(counts, loadings.shape[1] - n_shared).sum() + n_units * n_shared
+        information = max(n_points - spent, n_points / 4) / noise * (1 - roughness)
+        self._variances = _posterior_variances(shapes**2, information, roughness)
+        edf = (self._variances * information).sum(axis=1)
+        # Undetected components are taken to be as rough as the roughest function found.
+        roughest = edf.argmax()
+        detectable = noise * n / n_points * 2 * np.sqrt(2 * edf[roughest] / n)
+        own = functions.matrix[:, n_shared:]
+        tail = _tail(np.einsum("kr,kr->r", own, gram @ own), detectable)
+        self._undetected = np.zeros(len(shapes))
+        self._undetected[roughest] = tail / (self._variances[roughest] @ (1 - roughness))
+        self.inflation = 1 + len(shapes) / n
+        """Of the scores' variances, for the fit's error along the components."""
+
+    def moments(
+        self, t: np.ndarray, x: np.ndarray, squares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The error's variance at each time, and its covariance with the next.
+
+        `x` is (..., column), `squares` the (..., component) expected squares of standardised
+        scores, and `t` is shared or (..., time).
+        """
+        modes = self.modes.evaluate(t.ravel()).reshape(*t.shape, self.modes.size)
+        weights = np.concatenate([(x @ self._whiten) ** 2, squares], axis=-1) + self._undetected
+        variance, lagged = (
+            np.einsum("...tk,...k->...t", pairs @ self._variances.T, weights)
+            for pairs in (modes**2, modes[..., 1:, :] * modes[..., :-1, :])
+        )
+        return variance, lagged
+
+
+def _tail(variances: np.ndarray, detectable: float) -> float:
+    """An allowance for the total variance of the components below the `detectable` size.
+
+    Eigenvalues that fall as k^-2 and reach that size at rank R leave R times as much. The allowance
+    fades as the last one found stands clear of it, since the spectrum then seems to have ended.
+    """
+    nearness = detectable / max(variances.min(initial=np.inf), detectable) if len(variances) else 1
+    return float(max(len(variances), 1) * detectable * np.sqrt(nearness))
+
+
+def _posterior_variances(
+    squares: np.ndarray, information: np.ndarray, roughness: np.ndarray
+) -> np.ndarray:
+    """(function, mode), where smoothing x roughness equals the penalised degrees of freedom."""
+    penalised = roughness > 0
+    wiggle = (squares @ roughness)[:, None]
+    low, high = np.log(information.max()) + np.array([-15.0, 25.0])[:, None, None] + 0 * wiggle
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        variances = 1 / (information + np.exp(middle) * roughness)
+        edf = (variances * information)[:, penalised].sum(axis=1, keepdims=True)
+        rough = np.exp(middle) * wiggle > edf
+        low, high = np.where(rough, low, middle), np.where(rough, middle, high)
+    return np.asarray(variances)

@@ -1,0 +1,1 @@
+"""Refit principal components in R."""

@@ -1,0 +1,294 @@
+"""Components of sparse or irregular curves, by penalised reduced-rank likelihood."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curvemix.components.record import ComponentModel, Inputs, Mean
+from curvemix.components.reduced_rank.correction import corrected
+from curvemix.components.reduced_rank.level import Level
+from curvemix.components.reduced_rank.optimise import Solution, criterion
+from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem
+from curvemix.components.reduced_rank.ranks import MOST_COMPONENTS, search
+from curvemix.components.reduced_rank.smoothing import smooth_mean
+from curvemix.components.reduced_rank.sums import CurveSums, sum_curves
+from curvemix.components.shapes import choose_rank, quadrature
+from curvemix.errors import FitWarning, ModelError, OptionError, first_few, warn
+from curvemix.linalg.bases import Basis
+from curvemix.linalg.spectrum import diagonalise
+from curvemix.linalg.time_sums import sum_by_time
+from curvemix.progress import Progress
+from curvemix.terms.standardise import Columns, standardise
+
+_SIZES = (20, 40, 80)
+_UNSMOOTHED_SIZE = 8
+_MOST_CELLS = 10**8
+_MOST_COEFFICIENTS = 3000
+# The least noise variance, as a share of the variance about the mean and of all the variance.
+_LEAST_NOISE = 1e-8, 1e-10
+# Modes with less energy than this at the observed times are left out.
+_SEEN = 1e-5
+# An eigenvalue below this share of the noise variance is zero.
+_ZERO = 1e-8
+_MISFIT = 2.0
+# Noise below this share of the curves' variance may be declared to be zero.
+_NOISELESS = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class LikelihoodFit:
+    """The optimum, for (response - shift) / scale and the standardised columns."""
+
+    columns: Columns
+    shift: float
+    scale: float
+    roughness: np.ndarray
+    active: np.ndarray
+    least_noise: float
+    levels: tuple[Level, ...]
+    """Participants, then curves. Without participants the first has no components."""
+    mean_smoothing: np.ndarray
+    criterion: float
+    edf: tuple[float, ...]
+    tried: dict[tuple[int, ...], float]
+    """The information criterion of each pair of ranks that was fitted."""
+    steps: int
+    gap: float
+    """The fall in the criterion that one more step promised."""
+    covariances: tuple[np.ndarray, ...]
+    """At the optimum, in the user's units, before their degrees of freedom are corrected."""
+    noise_variance: float
+
+
+def fit_likelihood(inputs: Inputs) -> ComponentModel:
+    """Fit the mean, the covariances and the noise together.
+
+    A rank in `n_components` is the least that is fitted, and the number reported. Leaving out a
+    component that is plainly there would count it as noise, and bend the others.
+    """
+    if inputs.noise_variance == 0:
+        _check_noiseless(inputs)
+    columns = standardise(inputs.design)
+    times, shift, scale = _units(inputs, columns)
+    least = (None, *inputs.n_components)[-2:]
+    with Progress("Maximising the likelihood", shown=inputs.progress) as step:
+        sizes = _sizes(inputs, len(times))
+        for size in sizes:
+            modes, problem, pooled = _set_up(inputs, columns, times, size, shift, scale)
+            found = search(problem, pooled, least, step)
+            resolved = _is_resolved(found.solution, len(times))
+            if resolved or _misfit(found.solution) > _MISFIT or _is_full(found.solution):
+                break
+    if _misfit(found.solution) > _MISFIT and inputs.noise_variance is not None:
+        warn(
+            f"The curves scatter about their fits far more than noise_variance="
+            f"{inputs.noise_variance:g} allows, which distorts the components. Leave it out to "
+            "have it estimated, or give a larger basis.",
+            FitWarning,
+        )
+    elif not resolved and size >= _SIZES[0] and not inputs.basis.k:
+        warn(
+            f"The curves have finer detail than {modes} can follow, and it counts as noise. "
+            "Give a larger basis.",
+            FitWarning,
+        )
+    solution, posterior = found.solution, found.solution.posterior
+    levels = solution.levels[-inputs.n_levels :]
+    noise = posterior.noise * scale**2
+    coefficients = scale * posterior.coefficients + np.outer(shift * columns.unity, modes.constant)
+    details = LikelihoodFit(
+        columns,
+        shift,
+        scale,
+        problem.roughness,
+        problem.active,
+        problem.least_noise,
+        solution.levels,
+        posterior.smoothing,
+        criterion(posterior, solution.levels),
+        solution.edf,
+        found.tried,
+        step.done,
+        solution.gap,
+        tuple(noise * (level.loadings * _is_nonzero(level)) @ level.loadings.T for level in levels),
+        noise if inputs.noise_variance is None else inputs.noise_variance,
+    )
+    loadings, growth = corrected(solution)
+    roots = [_nonzero_root(matrix) for matrix in loadings[-inputs.n_levels :]]
+    return ComponentModel(
+        inputs,
+        "likelihood",
+        times,
+        Mean(modes, columns.transform @ coefficients),
+        modes,
+        tuple(noise * root @ root.T for root in roots),
+        tuple(_reported(inputs, index, root, modes, times) for index, root in enumerate(roots)),
+        growth * details.noise_variance,
+        _facts(inputs, solution, step.done),
+        details,
+    )
+
+
+def _check_noiseless(inputs: Inputs) -> None:
+    """Without a noise term, the components would bend to pass through noisy points."""
+    free = fit_likelihood(replace(inputs, noise_variance=None))
+    variance = sum(np.trace(covariance) for covariance in free.covariances)
+    if free.noise_variance > _NOISELESS * variance:
+        raise OptionError(
+            f"noise_variance=0 says that {inputs.design.responses[0]!r} has no noise, but its "
+            f"curves scatter about their best fits with variance {free.noise_variance:.3g}. Leave "
+            "noise_variance out to have it estimated."
+        )
+
+
+def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
+    """The distinct times, and the centre and spread of the response."""
+    design, name = inputs.design, inputs.design.responses[0]
+    near = inputs.level() if columns.unity.any() else 0.0
+    sums = sum_by_time(inputs.blocks(), np.ones((len(design.rows), 1)), near)
+    n = sums.counts.sum()
+    offset = sums.xy.sum() / n if columns.unity.any() else 0.0
+    scale = float(np.sqrt(max(sums.yy.sum() / n - offset**2, 0)))
+    if len(sums.times) < 3:
+        raise ModelError(
+            f"{name!r} is observed at only {len(sums.times)} distinct times, and a curve needs at "
+            "least 3."
+        )
+    if scale <= 1e-14 * abs(near):
+        raise ModelError(f"{name!r} is {near:g} at every point, so it has no components.")
+    return sums.times, near + float(offset), scale
+
+
+def _sizes(inputs: Inputs, n_times: int) -> list[int]:
+    """The sizes of basis to try in turn."""
+    n, p = inputs.design.x.shape
+    asked = max(rank or 0 for rank in inputs.n_components)
+    # With more functions than this, a few components could pass through every point.
+    most = min(n_times + 2, max(int(inputs.design.counts.sum()) // 15, 5))
+    if inputs.basis.k:
+        sizes = [inputs.basis.k]
+    elif inputs.smoothing == 0:
+        sizes = [max(min(_UNSMOOTHED_SIZE, most), asked + 2)]
+    else:
+        sizes = sorted({max(min(size, most), asked + 2) for size in _SIZES})
+    fitting = [
+        k for k in sizes if n * k * k <= _MOST_CELLS and (p + asked) * k <= _MOST_COEFFICIENTS
+    ]
+    if not fitting:
+        raise ModelError(
+            f"{n:,} curves, {p + asked} columns and components and {sizes[0]} basis functions are "
+            f"too many for the likelihood. The limits are {_MOST_CELLS:,} for curves x functions "
+            f"squared, and {_MOST_COEFFICIENTS:,} for columns x functions. Give a smaller basis."
+        )
+    return fitting
+
+
+def _set_up(
+    inputs: Inputs, columns: Columns, times: np.ndarray, size: int, shift: float, scale: float
+) -> tuple[Basis, Problem, Posterior]:
+    """The modes, the problem in them, and its fit without components."""
+    design = inputs.design
+    spectrum = diagonalise(inputs.basis.on(times, size), times)
+    seen = spectrum.energy > _SEEN
+    matrix = spectrum.modes.matrix[:, seen] / np.sqrt(spectrum.energy[seen])
+    modes = replace(spectrum.modes, matrix=matrix)
+    roughness = spectrum.roughness[seen] / spectrum.energy[seen]
+    if (asked := max(rank or 0 for rank in inputs.n_components)) > modes.size:
+        raise OptionError(
+            f"n_components asks for {asked}, but {modes} at these times hold only {modes.size} "
+            "independent functions. Ask for fewer, or give a larger basis."
+        )
+    groups = np.arange(len(design.rows)) if inputs.participants is None else inputs.participants
+    sums = sum_curves(inputs.blocks(), modes, columns.x, groups, shift, scale)
+    active = ~design.constant[:, None] | (np.arange(modes.size) == 0)
+    levels = (0, 1)[-inputs.n_levels :]
+    problem = Problem(sums, roughness, active, _LEAST_NOISE[1], False, inputs.smoothing, levels)
+    none = np.zeros((modes.size, 0))
+    parts = Elimination(sums, none, none)
+    _check_mean(inputs, sums, parts.normal, active & (roughness == 0))
+    light = np.full(len(active), sums.n_points / max(roughness[-1], 1e-9))
+    pooled = smooth_mean(Posterior(problem, parts, light))
+    least = max(_LEAST_NOISE[0] * pooled.noise, _LEAST_NOISE[1])
+    known = inputs.noise_variance is not None
+    noise = max(least, (inputs.noise_variance or 0) / scale**2)
+    return modes, replace(problem, least_noise=noise, noise_known=known), pooled
+
+
+def _check_mean(inputs: Inputs, sums: CurveSums, normal: np.ndarray, free: np.ndarray) -> None:
+    """The data alone must settle what the penalty leaves alone."""
+    if sums.n_points <= free.sum() + 2:
+        raise ModelError(
+            f"{sums.n_points} observed points cannot estimate {free.sum()} unpenalised "
+            "coefficients of the mean and a covariance. Use fewer terms, or more curves."
+        )
+    values, vectors = np.linalg.eigh(normal[np.ix_(free.ravel(), free.ravel())])
+    lost = (vectors[:, values < 1e-10 * values[-1]] ** 2).sum(axis=1) > 1e-3
+    if lost.any():
+        names = np.array(inputs.design.columns)[np.unique(np.nonzero(free)[0][lost])]
+        raise ModelError(
+            f"The curves that determine {first_few(names)} are observed at too few distinct "
+            "times. Hold those terms constant with const(), or remove them."
+        )
+
+
+def _is_resolved(solution: Solution, n_times: int) -> bool:
+    """Whether the roughest modes hold so little that finer ones would not matter."""
+    posterior = solution.posterior
+    size = posterior.coefficients.shape[1]
+    power = (posterior.coefficients**2).sum(axis=0) / posterior.noise
+    power += sum((level.loadings**2).sum(axis=1) for level in solution.levels)
+    return size >= n_times or power[-size // 4 :].sum() < max(0.02, 1e-4 * power.sum())
+
+
+def _misfit(solution: Solution) -> float:
+    """The noise variance that the residuals suggest, over the one in use."""
+    posterior = solution.posterior
+    return posterior.squares / (posterior.problem.sums.n_points * posterior.noise)
+
+
+def _is_full(solution: Solution) -> bool:
+    return max(solution.ranks) >= MOST_COMPONENTS
+
+
+def _is_nonzero(level: Level) -> np.ndarray:
+    return level.sds**2 > _ZERO
+
+
+def _nonzero_root(loadings: np.ndarray) -> np.ndarray:
+    vectors, sds, _ = np.linalg.svd(loadings, full_matrices=False)
+    return np.asarray((vectors * sds)[:, sds**2 > _ZERO])
+
+
+def _reported(inputs: Inputs, index: int, root: np.ndarray, modes: Basis, times: np.ndarray) -> int:
+    """Every fitted component has earned its place, so all are reported unless fewer were asked."""
+    fitted = root.shape[1]
+    if inputs.pve is None or not fitted:
+        return min(fitted, inputs.n_components[index] or fitted)
+    grid, weights = quadrature(inputs.design.data, times)
+    functions = modes.evaluate(grid) @ root
+    return choose_rank(inputs, index, np.linalg.eigvalsh(functions.T * weights @ functions)[::-1])
+
+
+def _facts(inputs: Inputs, solution: Solution, steps: int) -> dict[str, str]:
+    levels = solution.levels[-inputs.n_levels :]
+    names = (" between", " within") if inputs.n_levels == 2 else ("",)
+    named = list(zip(levels, names, strict=True))
+    ranks = ", ".join(f"{_is_nonzero(level).sum()}{name}" for level, name in named)
+    rule = "by an information criterion" + (
+        ", from n_components up" if any(inputs.n_components) else ""
+    )
+    if _is_full(solution):
+        rule += f", which stops at {MOST_COMPONENTS}; n_components can ask for more"
+    smoothing = ", ".join(f"{level.smoothing:.3g}{name}" for level, name in named if level.rank)
+    source = "by marginal likelihood" if inputs.smoothing is None else "as given"
+    facts = {
+        "Fitted rank": f"{ranks}, {rule}",
+        "Smoothing": f"{smoothing}, {source}" if smoothing else "none needed",
+        "Optimiser": f"converged in {steps} Newton steps",
+    }
+    posterior = solution.posterior
+    if not posterior.profiled and not inputs.noise_variance:
+        facts["Boundary"] = "the noise variance is at its lower limit: the curves have next to none"
+    return facts

@@ -1,0 +1,1 @@
+"""What `fpca` and `mfpca` return."""

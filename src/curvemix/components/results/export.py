@@ -1,0 +1,73 @@
+"""The methods sentences and tidy tables of principal components."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from curvemix.output.labels import long_scores
+from curvemix.output.methods import NO_SEED
+
+if TYPE_CHECKING:
+    from curvemix.components.results.base import ComponentResult
+
+_COMPONENT_METHODS = {
+    "likelihood": "a penalised reduced-rank Gaussian likelihood, with each curve at its own times",
+    "face": "sandwich smoothing of the sample covariance",
+    "moments": "smoothing the products of residuals, and projecting to a valid covariance",
+}
+
+
+def describe(result: ComponentResult) -> list[str]:
+    inputs, levels = result.model.inputs, result.levels
+    counts = " and ".join(
+        f"{level.n_components}{'' if len(levels) == 1 else f' {name}'}"
+        for name, level in levels.items()
+    )
+    rule = "chosen from the data" if None in inputs.n_components else "as specified"
+    if inputs.pve is not None:
+        rule = f"enough for {100 * inputs.pve:g}% of the variance"
+    noise = "estimated" if inputs.noise_variance is None else f"fixed at {inputs.noise_variance:g}"
+    smoothing = (
+        "chosen from the data" if inputs.smoothing is None else f"fixed at {inputs.smoothing:g}"
+    )
+    group = ", ".join(getattr(result, "group", ()))
+    what = (
+        f"Covariances between and within participants ({group}) were"
+        if len(levels) > 1
+        else "The covariance was"
+    )
+    basis = result.model.facts.get("Basis")
+    return [
+        f"{what} estimated by {_COMPONENT_METHODS[result.method]}; the smoothing was {smoothing}, "
+        f"and the noise variance was {noise}.",
+        *([f"The basis was {basis}."] if basis else []),
+        *(["Participants had equal weight."] if inputs.weights == "participant" else []),
+        f"We report {counts} principal components, {rule}, each with unit L2 norm.",
+        "Scores are best linear predictions from the full fitted covariance, and their standard "
+        "errors are conditional on the fit.",
+        NO_SEED,
+    ]
+
+
+def tables(result: ComponentResult) -> dict[str, pd.DataFrame]:
+    t, functions, scores = result.grid, [], {}
+    for name, level in result.levels.items():
+        columns = {
+            "level": name,
+            "component": np.repeat(level.scores.columns, len(t)),
+            "t": np.tile(t, level.n_components),
+            "value": level.eigenfunctions.ravel(),
+        }
+        functions.append(pd.DataFrame(columns))
+        stem = "scores" if len(result.levels) == 1 else f"scores_{name}"
+        scores[stem] = long_scores(level.scores, level.score_se)
+    return {
+        "coefficients": result.coef(),
+        "mean": pd.DataFrame({"t": t, "mean": result.mean}),
+        "eigenvalues": result.variance_explained(),
+        "eigenfunctions": pd.concat(functions, ignore_index=True),
+        **scores,
+    }

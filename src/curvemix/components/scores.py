@@ -1,0 +1,206 @@
+"""Eigenpairs, scores and reconstructed curves of a fitted model, whichever method made it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from curvemix.components.algebra.eigen import Eigen, covariance_root, decompose, spanned
+from curvemix.components.algebra.on_grid import masked_grams
+from curvemix.components.algebra.posterior import (
+    LEAST_NOISE,
+    Batch,
+    Posterior,
+    batches,
+    solve_each,
+)
+from curvemix.components.algebra.tube import standard_errors_and_critical
+from curvemix.components.fit_error import FitError
+from curvemix.components.record import ComponentModel
+from curvemix.components.shapes import quadrature
+from curvemix.data import Curves
+from curvemix.linalg.residuals import residual_blocks
+from curvemix.progress import Progress
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Curves to score."""
+
+    data: Curves
+    rows: np.ndarray
+    x: np.ndarray
+    counts: np.ndarray
+    """Observed points of each of the `rows`."""
+    participants: np.ndarray | None
+    products: np.ndarray | None = None
+    """Their residuals times the model's basis, if known."""
+
+    @classmethod
+    def fitted(cls, model: ComponentModel) -> Sample:
+        design, known = model.inputs.design, model.projections
+        products = None if known is None else known.products
+        codes = model.inputs.participants
+        return cls(design.data, design.rows, design.x, design.counts, codes, products)
+
+    def take(self, places: np.ndarray) -> Sample:
+        """The curves at these positions among `rows`."""
+        codes = self.participants
+        if codes is not None:
+            codes = np.unique(codes[places], return_inverse=True)[1]
+        return Sample(self.data, self.rows[places], self.x[places], self.counts[places], codes)
+
+    @property
+    def codes(self) -> np.ndarray:
+        return np.arange(len(self.rows)) if self.participants is None else self.participants
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Per level: (participant or curve, component) predictions, and their standard errors."""
+
+    values: list[np.ndarray]
+    se: list[np.ndarray]
+    failed: np.ndarray
+    """The participants, or with one level the curves, whose system could not be solved."""
+
+
+class Components:
+    """Every eigenpair of each level, of which the first `model.ranks` are reported."""
+
+    def __init__(self, model: ComponentModel) -> None:
+        self.model = model
+        self.grid, self.weights = quadrature(model.inputs.design.data, model.times)
+        self.levels: list[Eigen] = []
+        for root in map(covariance_root, model.covariances):
+            functions = spanned(model.basis, root).evaluate(self.grid)
+            turned = decompose(np.eye(root.shape[1]), functions, self.weights)
+            self.levels.append(Eigen(turned.values, root @ turned.loadings))
+        sizes = [len(level.values) for level in self.levels]
+        self.ranks = [min(pair) for pair in zip(model.ranks, sizes, strict=True)]
+        self.loadings = np.hstack([level.loadings for level in self.levels])
+        self.functions = spanned(model.basis, self.loadings)
+        self.n_shared = sum(sizes[:-1])
+        starts = np.cumsum(sizes) - sizes
+        self.reported = [start + np.arange(k) for start, k in zip(starts, self.ranks, strict=True)]
+        variance = sum(level.values.sum() for level in self.levels) / self.weights.sum()
+        self.noise = max(model.noise_variance, LEAST_NOISE * variance, 1e-300)
+
+    def scaled_functions(self, level: int, t: np.ndarray) -> np.ndarray:
+        """(component, time): all of a level's eigenfunctions, times their standard deviations."""
+        return spanned(self.model.basis, self.levels[level].loadings).evaluate(t).T
+
+    def eigenfunctions(self, level: int, t: np.ndarray) -> np.ndarray:
+        """(component, time): those that are reported."""
+        scaled = self.scaled_functions(level, t) / np.sqrt(self.levels[level].values)[:, None]
+        return scaled[: self.ranks[level]]
+
+    def score(self, sample: Sample) -> Scores:
+        """Best linear predictions from the full covariances, jointly within each participant."""
+        columns = np.concatenate(self.reported)
+        sd = np.sqrt(np.concatenate([level.values for level in self.levels]))[columns]
+        values, se = np.empty((2, len(sample.rows), len(columns)))
+        for batch, posterior in self._posteriors(sample):
+            values[batch.rows] = posterior.mean[..., columns] * sd
+            se[batch.rows] = np.linalg.norm(posterior.root[..., columns, :], axis=-1) * sd
+        failed = np.unique(sample.codes[np.isnan(values).any(axis=1)])
+        if sample.participants is None:
+            return Scores([values], [se], failed)
+        first, k = np.unique(sample.participants, return_index=True)[1], self.ranks[0]
+        return Scores([values[first, :k], values[:, k:]], [se[first, :k], se[:, k:]], failed)
+
+    @cached_property
+    def fit_error(self) -> FitError:
+        return FitError(self.model, self.loadings, self.n_shared, self.noise)
+
+    def reconstruct(
+        self, sample: Sample, times: np.ndarray, level: float, conditional: bool = False
+    ) -> np.ndarray:
+        """(3, curve, time) estimate, standard error and half-width of the simultaneous band.
+
+        `times` is shared, or (curve, time). The estimate has the reported components. Its errors
+        are against the whole curve, so they include the components left out, and unless they are
+        `conditional`, the error of the fit.
+        """
+        mean, size = self.model.mean, self.functions.size
+        kept = np.isin(np.arange(size), np.concatenate(self.reported))
+        out = np.empty((3, len(sample.rows), times.shape[-1]))
+        shared = self._at(times) if times.ndim == 1 else None
+        width = size if conditional or shared is not None else self.fit_error.modes.size
+        cells = times.shape[-1] * max(width, 1)
+        for batch, posterior in self._posteriors(sample, cells, shared is not None):
+            rows = batch.rows
+            t = times if times.ndim == 1 else times[rows.ravel()]
+            functions = self._at(times[rows]) if shared is None else shared
+            centre = mean.basis.combine(t, sample.x[rows.ravel()] @ mean.coefficients)
+            parts = np.stack([posterior.mean * kept, posterior.mean * ~kept], axis=-1)
+            estimate, omitted = np.moveaxis(functions @ parts, -1, 0)
+            if conditional:
+                sd, critical = standard_errors_and_critical(functions @ posterior.root, level)
+            else:
+                error, own = self.fit_error, times if times.ndim == 1 else times[rows]
+                squares = posterior.mean**2 + (posterior.root**2).sum(axis=-1)
+                more = error.moments(own, sample.x[rows], squares)
+                root = np.sqrt(error.inflation) * posterior.root
+                sd, critical = standard_errors_and_critical(functions @ root, level, more)
+            out[0, rows] = centre.reshape(estimate.shape) + estimate
+            out[1, rows] = np.hypot(sd, omitted)
+            out[2, rows] = critical * np.hypot(sd, omitted)
+        return out
+
+    def _at(self, t: np.ndarray) -> np.ndarray:
+        return self.functions.evaluate(t.ravel()).reshape(*t.shape, self.functions.size)
+
+    def _posteriors(
+        self, sample: Sample, cells: int = 0, shareable: bool = True
+    ) -> Iterator[tuple[Batch, Posterior]]:
+        grid, size = sample.data.grid, self.functions.size
+        on_grid = None if grid is None else self._at(grid)
+        complete = sample.counts == (len(grid) if grid is not None and shareable else -1)
+        known = None if sample.products is None else sample.products @ self.loadings
+        memory = max(4 * size**2, cells), max(4 * size, 4 * cells // max(size, 1))
+        with Progress("Scoring", len(sample.rows)) as tick:
+            for batch in batches(sample.codes, complete, memory):
+                shape, rows = batch.rows.shape, batch.rows.ravel()
+                if batch.complete and known is not None:
+                    assert on_grid is not None
+                    grams, products = (on_grid.T @ on_grid)[None], known[rows]
+                else:
+                    grams, products = self._sums(sample, rows, on_grid, batch.complete)
+                grams = grams.reshape(*((1, 1) if batch.complete else shape), size, size)
+                products = products.reshape(*shape, size)
+                yield batch, solve_each(grams, products, self.n_shared, self.noise)
+                tick(len(rows))
+
+    def _sums(
+        self, sample: Sample, rows: np.ndarray, on_grid: np.ndarray | None, complete: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """F'F, once if the curves are `complete`, and F'r, over each curve's observed points."""
+        size = self.functions.size
+        grams, products = (
+            np.empty((1 if complete else len(rows), size, size)),
+            np.empty((len(rows), size)),
+        )
+        if on_grid is not None:
+            grams[:] = on_grid.T @ on_grid
+        blocks = sample.data.blocks(self.model.inputs.design.responses, sample.rows[rows])
+        mean = spanned(self.model.mean.basis, self.model.mean.coefficients.T)
+        for part, times, (residuals,) in residual_blocks(
+            blocks, sample.x[rows], mean, np.eye(mean.size)
+        ):
+            missing = np.isnan(residuals)
+            np.copyto(residuals, 0, where=missing)
+            if on_grid is None:
+                functions = self._at(times) * ~missing[..., None]
+                grams[part] = functions.mT @ functions
+                products[part] = np.einsum("ntr,nt->nr", functions, residuals)
+                continue
+            products[part] = residuals @ on_grid
+            if 4 * np.count_nonzero(missing) > missing.size:
+                grams[part] = masked_grams(~missing, on_grid)
+            elif not complete:
+                grams[part] -= masked_grams(missing, on_grid)
+        return grams, products

@@ -1,0 +1,72 @@
+"""Settle the ranks, and run the chains."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from curvemix.errors import ModelError
+from curvemix.factor.gibbs.sampler import Sampler
+from curvemix.factor.options import Schedule
+from curvemix.factor.problem import MOST_BYTES, MOST_COEFFICIENTS, Problem
+from curvemix.factor.ranks import choose_ranks
+from curvemix.factor.record import FactorModel
+from curvemix.progress import Progress
+
+
+def fit_factors(
+    problem: Problem, wanted: tuple[int | None, ...], schedule: Schedule, moves: bool = True
+) -> FactorModel:
+    """Sample the posterior, having chosen any rank that is None."""
+    choosing, sampling = np.random.default_rng(schedule.seed).spawn(2)
+    ranks, limits, selection = tuple(rank or 1 for rank in wanted), _limits(problem), None
+    for rank, limit in zip(ranks, limits, strict=True):
+        if rank > limit:
+            raise ModelError(
+                f"n_components={rank} is more than these curves and this basis can show: at most "
+                f"{limit}. Ask for fewer, or leave it out to have it chosen."
+            )
+    check_size = partial(_check_size, problem, schedule)
+    check_size(ranks)
+    try:
+        if None in wanted:
+            ranks, selection = choose_ranks(problem, wanted, limits, choosing, check_size)
+        sampler = Sampler(problem.sums, problem.prior, ranks, schedule.chains, sampling, moves)
+        with Progress("Sampling", schedule.warmup + schedule.draws) as step:
+            draws = sampler.run(schedule.warmup, schedule.draws, step=step)
+        if not np.isfinite(draws.coefficients).all():
+            raise np.linalg.LinAlgError
+    except np.linalg.LinAlgError:
+        raise ModelError(
+            "The sampler met a singular system. Check that any noise_sd= and prior= are in the "
+            "data's units, or use fewer components or a smaller basis=.",
+            code="singular_sampler",
+        ) from None
+    return FactorModel(problem, ranks, schedule, draws, selection)
+
+
+def _limits(problem: Problem) -> tuple[int, ...]:
+    """The largest rank that each level's covariance could have."""
+    (p, n), units = problem.sums.x.shape, len(problem.sums.first)
+    free = [n - p] if problem.sums.groups is None else [units - 1, n - units]
+    return tuple(min(count, len(problem.scale) * problem.basis.size) for count in free)
+
+
+def _check_size(problem: Problem, schedule: Schedule, ranks: tuple[int, ...]) -> None:
+    (p, n), size, channels = problem.sums.x.shape, problem.basis.size, len(problem.scale)
+    q = p + sum(ranks)
+    if q * size > MOST_COEFFICIENTS:
+        raise ModelError(
+            f"{p} columns and {sum(ranks)} components on {size} basis functions make {q * size:,} "
+            f"coefficients a channel; the limit is {MOST_COEFFICIENTS:,}. Use fewer terms or "
+            "components, or a smaller basis=.",
+            code="too_large",
+        )
+    stored = schedule.draws * (sum(ranks) * n + channels * q * size + q * q)
+    if (needed := 8 * schedule.chains * (stored + 3 * channels * (q * size) ** 2)) > MOST_BYTES:
+        raise ModelError(
+            f"The draws would take {needed / 1e9:.1f} GB; the limit is {MOST_BYTES / 1e9:g}. "
+            "Lower draws=, chains= or n_components=.",
+            code="too_large",
+        )

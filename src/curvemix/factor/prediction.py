@@ -1,0 +1,108 @@
+"""Posterior means and SDs of whole curves, given whichever of their values were observed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from curvemix.factor.gibbs.borrowing import choose_ridge, shared_parts
+from curvemix.factor.gibbs.remainder import Remainder
+from curvemix.factor.gibbs.scores import Conditional
+from curvemix.factor.gibbs.sums import Sums
+from curvemix.factor.record import FactorModel
+from curvemix.progress import Progress
+
+_MOST_DRAWS = 1000
+_WORK_CELLS = 2**22
+
+
+def predict_points(
+    model: FactorModel, sums: Sums, curve: np.ndarray, t: np.ndarray, noise: bool, remainder: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """(channel, point) means and SDs, in the data's units."""
+    problem = model.problem
+    coefficients, remainders = model.draws.coefficients, dict(model.remainders if remainder else {})
+    if remainders and len(problem.scale) > 1:
+        coefficients, remainders = _temper(model)
+    grams, products, noises = sums.grams.copy(), sums.products.copy(), model.draws.variance.copy()
+    updates = {}
+    for d, own in remainders.items():
+        # Integrating out the remainder only shrinks the sums that the scores see.
+        gram, product = sums.grams[0, d].T, sums.products[0, d].T[..., None]
+        shrink, spread = own.condition(gram)
+        grams[0, d], products[0, d] = (shrink @ gram).T, (shrink @ product)[..., 0].T
+        noises[..., d] = own.noise_variance
+        updates[d] = shrink, spread, spread @ product / own.noise_variance
+    shrunk = replace(sums, grams=grams, products=products)
+    mean, covariance = _coefficient_moments(model, shrunk, coefficients, noises)
+    for d, (shrink, spread, pull) in updates.items():
+        mean[d] = (shrink.mT @ mean[d, :, :, None] + pull)[..., 0]
+        covariance[d] = shrink.mT @ covariance[d] @ shrink + spread
+    estimate, variance = np.empty((2, len(mean), len(t)))
+    step = max(1, _WORK_CELLS // covariance[:, 0].size)
+    for start in range(0, len(t), step):
+        part = slice(start, start + step)
+        basis = problem.basis.evaluate(t[part])
+        estimate[:, part] = np.vecdot(mean[:, curve[part]], basis)
+        variance[:, part] = np.vecdot(
+            (covariance[:, curve[part]] @ basis[..., None])[..., 0], basis
+        )
+    variance += noise * noises.mean(axis=(0, 1))[:, None]
+    scale = problem.scale[:, None]
+    return estimate * scale + problem.shift[:, None], np.sqrt(np.maximum(variance, 0)) * scale
+
+
+def _temper(model: FactorModel) -> tuple[np.ndarray, dict[int, Remainder]]:
+    """Move what curves' factors cannot be trusted to share into each channel's remainder."""
+    sums, draws, level = model.problem.sums, model.draws, slice(-model.ranks[-1], None)
+    loadings, size = draws.coefficients[..., level, :], sums.grams.shape[2]
+    stacked = np.moveaxis(loadings, 2, 0).reshape(loadings.shape[2], -1, size)
+    factors, white = stacked.mT @ stacked / draws.variance[..., 0].size, draws.variance.mean((0, 1))
+    left = [
+        model.remainders.get(d, Remainder(np.zeros((size, size)), noise))
+        for d, noise in enumerate(white)
+    ]
+    totals = factors + [own.covariance for own in left]
+    grams = np.ascontiguousarray(np.moveaxis(sums.grams[0], -1, 1))
+    metrics = grams.sum(axis=1) / sums.counts[0].sum(axis=1)[:, None, None]
+    curves, spreads = np.empty(grams.shape[:3]), np.empty_like(totals)
+    for d, own in enumerate(left):
+        spread = Remainder(totals[d], own.noise_variance).condition(grams[d])[1]
+        centre = model.fitted(d, sum(model.ranks[:-1]))[..., None]
+        residual = sums.products[0, d].T[..., None] - grams[d] @ centre
+        curves[d], spreads[d] = (spread @ residual)[..., 0] / own.noise_variance, spread.mean(0)
+    ridge = choose_ridge(curves, spreads, grams, metrics, sums.units)
+    shared, coefficients = shared_parts(totals, metrics, ridge), draws.coefficients.copy()
+    coefficients[..., level, :] = loadings @ shared.mT
+    kept = totals - shared @ factors @ shared.mT
+    return coefficients, {d: replace(own, covariance=kept[d]) for d, own in enumerate(left)}
+
+
+def _coefficient_moments(
+    model: FactorModel, sums: Sums, coefficients: np.ndarray, noises: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (channel, curve, M) mean of each curve's coefficients, and their covariance."""
+    coefficients, noise = (part.reshape(-1, *part.shape[2:]) for part in (coefficients, noises))
+    kept = np.arange(0, len(noise), -(-len(noise) // _MOST_DRAWS))
+    rng, (p, n) = np.random.default_rng(model.schedule.seed), sums.x.shape
+    channels, _, size = coefficients.shape[1:]
+    mean, second = np.zeros((channels, n, size)), np.zeros((channels, n, size, size))
+    step = max(1, _WORK_CELLS // (n * coefficients[0].size))
+    centre = np.zeros_like(mean)
+    with Progress("Predicting", len(kept)) as advance:
+        for chosen in np.split(kept, range(step, len(kept), step)):
+            own = coefficients[chosen]
+            conditional = Conditional(sums, own, noise[chosen], model.ranks)
+            expected, drawn = (
+                sums.x.T @ own[:, :, :p] + conditional.scores(source).mT[:, None] @ own[:, :, p:]
+                for source in (None, rng)
+            )
+            # Squares are taken about a nearby centre, so that a large mean cannot swamp them.
+            centre = expected[0] if chosen[0] == 0 else centre
+            mean += (expected - centre).sum(axis=0) / len(kept)
+            for part in (expected - centre, drawn - expected):
+                part = np.ascontiguousarray(np.moveaxis(part, 0, -1))
+                second += part @ part.mT / len(kept)
+            advance(len(chosen))
+    return centre + mean, second - mean[..., None] * mean[..., None, :]

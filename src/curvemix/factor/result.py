@@ -1,0 +1,220 @@
+"""The result of `factor_model`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.compare import Comparison, require_r
+from curvemix.errors import (
+    DependencyError,
+    OptionError,
+    check_choice,
+    check_count,
+    check_share,
+)
+from curvemix.factor import export
+from curvemix.factor import plots as plots
+from curvemix.factor.diagnostics import complaint, diagnose
+from curvemix.factor.in_r import PACKAGES, compare_factors
+from curvemix.factor.ranks import FOLDS
+from curvemix.factor.record import FactorModel
+from curvemix.factor.tables import FactorTables
+from curvemix.linalg.grids import even_grid
+from curvemix.output.result import Result
+from curvemix.output.sections import Section
+from curvemix.output.timeline import Timeline
+from curvemix.terms import Design
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class FactorResult(FactorTables, Result):
+    """The posterior of a mean and a joint covariance."""
+
+    title = "Bayesian functional factor model"
+
+    def __init__(
+        self,
+        model: FactorModel,
+        timeline: Timeline,
+        group: str | Sequence[str] | None,
+        started: float,
+    ) -> None:
+        self.model, self._timeline = model, timeline
+        self.group = [group] if isinstance(group, str) else list(group or ())
+        self.diagnostics = diagnose(model)
+        """R-hat and bulk ESS of the mean, covariance and noise, at five times."""
+        path = ("path",) if len(self.channels) > 1 else ()
+        terms = ("coefficients",) if self.terms != ("Intercept",) else ()
+        self._plots = (*path, *terms, "mean", "modes", "covariance", "traces")
+        self.seconds = perf_counter() - started
+
+    @property
+    def design(self) -> Design:
+        return self.model.problem.design
+
+    @property
+    def converged(self) -> bool:
+        """Whether every R-hat is at most 1.01, and every ESS at least 400."""
+        return not complaint(self.diagnostics)
+
+    @property
+    def selection(self) -> pd.DataFrame | None:
+        """The held-out log density of each `n_components` tried, unless it was given."""
+        return self.model.selection
+
+    def to_arviz(self) -> Any:
+        """The identified quantities as an ArviZ DataTree, with a ``posterior`` group."""
+        try:
+            from arviz_base import from_dict
+        except ImportError:
+            raise DependencyError(
+                "to_arviz needs arviz-base and xarray: pip install 'curvemix[arviz]'"
+            ) from None
+        model, loadings = self.model, self.model.loadings(self.grid)
+        terms = [model.combination(row, self.grid) for row in np.eye(len(self.terms))]
+        posterior = {
+            "mean": (self.mean_draws, ["channel", "time"]),
+            "coefficient": (np.stack(terms, axis=2), ["term", "channel", "time"]),
+            "variance": ((loadings**2).sum(axis=2), ["channel", "time"]),
+            "noise_sd": (self.noise_sd_draws, ["channel"]),
+        }
+        names = self.channels
+        coords: dict[str, Any] = {"channel": list(names), "term": list(self.terms)}
+        coords["time"] = self.grid
+        if pairs := list(combinations(range(len(names)), 2)):
+            crossed = [(loadings[:, :, :, a] * loadings[:, :, :, b]).sum(axis=2) for a, b in pairs]
+            posterior["cross_covariance"] = np.stack(crossed, axis=2), ["pair", "time"]
+            coords["pair"] = [f"{names[a]}, {names[b]}" for a, b in pairs]
+        return from_dict(
+            {"posterior": {name: values for name, (values, _) in posterior.items()}},
+            coords=coords,
+            dims={name: dims for name, (_, dims) in posterior.items()},
+        )
+
+    def plot_path(self, channels: Sequence[str] | None = None, level: float = 0.95) -> Figure:
+        """The mean of two channels in their plane, with draws and credible ellipses."""
+        check_share("level", level)
+        names = self.channels[:2] if channels is None else channels
+        if isinstance(names, str) or len(names) != 2 or names[0] == names[1]:
+            raise OptionError(f"A path needs two different channels, not {names!r}.")
+        for name in names:
+            check_choice("channel", name, self.channels)
+        draws = self._mean_draws(self._drawn_times)[:, :, list(map(self.channels.index, names))]
+        return plots.plot_path(draws.reshape(-1, *draws.shape[2:]), names, level)
+
+    def plot_mean(self, level: float = 0.95) -> Figure:
+        """Each channel's mean over time, at the average design row."""
+        table = self._curves({"Mean": self.design.x.mean(axis=0)}, self._drawn_times, level)
+        return plots.plot_curves(table, self.design.data.time_name, level, ["Mean"])
+
+    def plot_coefficients(self, level: float = 0.95) -> Figure:
+        """Each term's curve in each channel, with its band."""
+        table = self.coef(self._drawn_times, level)
+        return plots.plot_curves(table, self.design.data.time_name, level, ["Intercept"])
+
+    def plot_modes(self, n_components: int = 3) -> Figure:
+        """The mean, plus and minus two standard deviations along the first eigenfunctions."""
+        check_count("n_components", n_components)
+        shifts = 2 * np.sqrt(self.eigenvalues)[:, None, None] * self.eigenfunctions
+        titled = {
+            f"PC{k + 1} ({self.eigenvalues[k] / self._eigen[2]:.1%})": shift
+            for k, shift in enumerate(shifts[:n_components])
+        }
+        time = self.design.data.time_name
+        return plots.plot_modes(self.grid, self.mean, titled, self.channels, time)
+
+    def plot_covariance(self) -> Figure:
+        """The posterior mean of each channel's covariance, and each pair's cross-covariance."""
+        t = self._drawn_times
+        return plots.plot_covariance(
+            t, self.covariance_at(t), self.channels, self.design.data.time_name
+        )
+
+    def plot_traces(self) -> Figure:
+        """The chains of the mean and covariances halfway through the time, and of the noise."""
+        t, names, traces = np.mean(self.model.problem.span, keepdims=True), self.channels[:4], {}
+        mean, covariance = self._mean_draws(t), self.model.covariance_draws(t)
+        at = f"at {self.design.data.time_name} = {t[0]:g}"
+        for d, name in enumerate(names):
+            traces[f"Mean of {name} {at}"] = mean[:, :, d, 0]
+            traces[f"Variance of {name} {at}"] = covariance[:, :, d, d]
+            if self.model.problem.prior.noise_variance is None:
+                traces[f"Noise SD of {name}"] = self.noise_sd_draws[:, :, d]
+        if len(names) > 1:
+            traces[f"Covariance of {names[0]} and {names[1]} {at}"] = covariance[:, :, 0, 1]
+        return plots.plot_traces(traces)
+
+    @property
+    def _drawn_times(self) -> np.ndarray:
+        return even_grid(*self.model.problem.span)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return export.tables(self)
+
+    def _method_sentences(self) -> list[str]:
+        return export.describe(self)
+
+    def _require_r(self) -> None:
+        require_r(PACKAGES)
+
+    def _compare(self) -> Comparison:
+        return compare_factors(self.model, self.seconds)
+
+    def _sections(self) -> list[Section]:
+        model, problem, schedule = self.model, self.model.problem, self.model.schedule
+        count = " between participants, ".join(map(str, model.ranks)) + " within" * bool(self.group)
+        how = "as asked" if self.selection is None else f"by {FOLDS}-fold held-out density"
+        facts = {
+            "Components": f"{count}, {how}",
+            "Basis": str(problem.basis),
+            "Prior": "fixed Gaussian" if problem.prior.rates is None else "learned smoothness",
+            "Noise": "learned" if problem.prior.noise_variance is None else "given",
+            "Units": f"{len(problem.sums.first):,} participants, by {', '.join(self.group)}"
+            if self.group
+            else "curves, taken as independent; give group= if a participant has several",
+        }
+        lower, upper = np.quantile(self.noise_sd_draws, [0.025, 0.975], axis=(0, 1))
+        channels = {
+            "channel": self.channels,
+            "points": problem.sums.counts[0].sum(axis=1).astype(int),
+            "curve_sd": np.sqrt(np.diag(self.covariance).reshape(len(lower), -1).mean(axis=1)),
+            "noise_sd": self.noise_sd_draws.mean(axis=(0, 1)),
+            "noise_lower": lower,
+            "noise_upper": upper,
+        }
+        shares = self.eigenvalues / self._eigen[2]
+        components = {"component": self.scores.columns, "eigenvalue": self.eigenvalues}
+        notes = ["Limits are 95% credible."]
+        notes += [
+            f"About {1 - own.noise_variance / model.draws.variance[..., d].mean():.0%} of the "
+            f"noise variance of {self.channels[d]} is smooth variation that the factors leave. "
+            "predict() allows for it; other intervals do not, and more components would help."
+            for d, own in model.remainders.items()
+        ]
+        sections = [
+            Section("Model", facts),
+            Section("Channels", table=pd.DataFrame(channels), notes=notes),
+            Section("Components", table=pd.DataFrame(components | {"share": shares})),
+        ]
+        if self.selection is not None:
+            sections.append(Section("Held-out prediction", table=self.selection))
+        if "coefficients" in self._plots:
+            table = self.coef()
+            table["clear"] = (table["band_lower"] > 0) | (table["band_upper"] < 0)
+            effects = table.groupby(["term", "channel"], sort=False, as_index=False).agg(
+                average=("estimate", "mean"), share_of_times=("clear", "mean")
+            )
+            note = "share_of_times is the share of the grid at which the 95% band excludes zero."
+            sections.append(Section("Coefficients", table=effects, notes=[note]))
+        draws = f"{schedule.chains} chains x {schedule.draws:,}, after {schedule.warmup:,} warm-up"
+        verdict = complaint(self.diagnostics) or "The chains agree."
+        facts = {"Draws": draws, "Seed": str(schedule.seed)}
+        return [*sections, Section("Sampling", facts, self.diagnostics, [verdict])]

@@ -1,0 +1,146 @@
+"""Tables of posterior means, credible intervals and bands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.data import Curves
+from curvemix.errors import DataError, check_choice, check_share, first_few
+from curvemix.factor.draws import FactorDraws
+from curvemix.factor.prediction import predict_points
+from curvemix.inference.estimate import t_quantile
+from curvemix.linalg.threads import one_thread_if_small
+from curvemix.output.labels import point_table
+from curvemix.terms.columns import Grouping, require_covariates
+
+
+def draws_table(draws: np.ndarray, t: np.ndarray, level: float, **labels: str) -> pd.DataFrame:
+    """Summarise (chain, draw, time) values. The band holds a share `level` of the whole curves."""
+    check_share("level", level)
+    draws = draws.reshape(-1, len(t))
+    mean, sd = draws.mean(axis=0), draws.std(axis=0, ddof=1)
+    lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
+    # The band stretches each side of the interval, so that it follows a skewed posterior.
+    reach = np.maximum((median - draws) / (median - lower), (draws - median) / (upper - median))
+    stretch = max(np.quantile(reach.max(axis=1), level), 1)
+    columns = {"t": t, "estimate": mean, "se": sd, "lower": lower, "median": median, "upper": upper}
+    columns["band_lower"] = median - stretch * (median - lower)
+    columns["band_upper"] = median + stretch * (upper - median)
+    return pd.DataFrame({**labels, **columns})
+
+
+class FactorTables(FactorDraws):
+    """In every table, `estimate` and `se` are the posterior mean and SD."""
+
+    group: list[str]
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the mean's coefficient curves."""
+        return self.model.problem.design.columns
+
+    def table(self, grid: Any = None, level: float = 0.95, source: str = "total") -> pd.DataFrame:
+        """Each channel's mean and variance, and each pair's covariance at the same time.
+
+        Variances are without noise. `source` is as in `covariance_at`.
+        """
+        check_choice("source", source, self.model.levels)
+        t, names = self._timeline.read(grid), self.channels
+        mean, loadings = self._mean_draws(t), self.model.loadings(t, source)
+        tables = [
+            draws_table(mean[:, :, d], t, level, quantity="mean", channel=name)
+            for d, name in enumerate(names)
+        ]
+        pairs = [("variance", name, d, d) for d, name in enumerate(names)]
+        pairs += [
+            ("cross_covariance", f"{names[a]}, {names[b]}", a, b)
+            for a, b in combinations(range(len(names)), 2)
+        ]
+        for quantity, name, a, b in pairs:
+            values = (loadings[:, :, :, a] * loadings[:, :, :, b]).sum(axis=2)
+            tables.append(draws_table(values, t, level, quantity=quantity, channel=name))
+        return pd.concat(tables, ignore_index=True)
+
+    def coef(self, grid: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """The mean's coefficient curves, one row per term, channel and time.
+
+        `lower` and `upper` are pointwise credible limits. `band_lower` and `band_upper` hold one
+        term's whole curve in one channel.
+        """
+        weights = dict(zip(self.terms, np.eye(len(self.terms)), strict=True))
+        return self._curves(weights, grid, level)
+
+    def contrast(
+        self, contrast: str | Mapping[str, float], grid: Any = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """A combination of coefficients, such as ``"group[T.b] - group[T.c]"``, as in `coef`."""
+        weights = self.model.problem.design.contrast_vector(contrast)
+        name = contrast if isinstance(contrast, str) else "contrast"
+        return self._curves({name: weights}, grid, level)
+
+    @one_thread_if_small
+    def predict(
+        self,
+        new: Curves | None = None,
+        grid: Any = None,
+        level: float = 0.95,
+        noise: bool = False,
+        remainder: bool = True,
+    ) -> pd.DataFrame:
+        """Every channel of the curves `new`, by default those fitted, from their observed values.
+
+        There is one row per channel and point, observed or not, or per time of `grid`. A channel
+        that is NaN or absent is predicted from the others. With `group`, a participant's curves
+        in `new` inform each other. Intervals are normal, with the posterior's mean and SD, and
+        are for the smooth curve, or with `noise` for a new observation.
+
+        If the factors leave smooth variation in a channel, which the summary reports, it is
+        predicted too, and channels borrow from each other only as far as cross-validation
+        supports. ``remainder=False`` takes it for white noise, as the sampler does.
+        """
+        check_share("level", level)
+        problem, design = self.model.problem, self.model.problem.design
+        data = design.data if new is None else new
+        rows, sums = design.rows, problem.sums
+        if new is not None:
+            x, rows = design.encode(new), np.arange(len(new))
+            if new.variables and not {*new.variables, *new.covariates} & set(self.channels):
+                raise DataError(
+                    f"The new curves hold {first_few(map(repr, new.variables))}, and none of the "
+                    f"channels {first_few(map(repr, self.channels))}. Rename them."
+                )
+            self._timeline.check(np.array(new.domain), "new")
+            require_covariates(new, self.group)
+            groups = Grouping.of(new, self.group, rows).codes if self.group else None
+            sums = problem.sums_of(new, x, groups)
+        curve, t = data.points()
+        if grid is not None:
+            times = self._timeline.read(grid)
+            curve, t = np.repeat(np.arange(len(data)), len(times)), np.tile(times, len(data))
+        used = np.isin(curve, rows)
+        estimate, se = np.full((2, len(self.channels), len(t)), np.nan)
+        position = np.searchsorted(rows, curve[used])
+        estimate[:, used], se[:, used] = predict_points(
+            self.model, sums, position, t[used], noise, remainder
+        )
+        estimate, se, curve = estimate.ravel(), se.ravel(), np.tile(curve, len(self.channels))
+        half = se * t_quantile(np.inf, 1 - level)
+        columns = {"channel": np.repeat(self.channels, len(t)), "t": np.tile(t, len(self.channels))}
+        columns |= {"estimate": estimate, "se": se}
+        columns |= {"lower": estimate - half, "upper": estimate + half}
+        return point_table(data, curve, columns)
+
+    def _curves(self, weights: Mapping[str, np.ndarray], grid: Any, level: float) -> pd.DataFrame:
+        t, tables = self._timeline.read(grid), []
+        for term, row in weights.items():
+            draws = self.model.combination(row, t)
+            tables += [
+                draws_table(draws[:, :, d], t, level, term=term, channel=name)
+                for d, name in enumerate(self.channels)
+            ]
+        return pd.concat(tables, ignore_index=True)

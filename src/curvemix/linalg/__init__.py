@@ -1,0 +1,1 @@
+"""Bases, penalties, smoothing selection and batched solves. Arrays in, records out."""

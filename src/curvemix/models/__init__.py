@@ -1,1 +1,0 @@
-"""The estimators: a design in, a frozen record out."""

@@ -1,1 +1,0 @@
-"""The Gaussian mixed-model likelihood of curves, from per-curve cross-products."""

@@ -1,0 +1,43 @@
+"""A methods paragraph that is true to the options of a fit."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from curvemix.output.result import Result
+
+NO_SEED = "The computation is deterministic, and needs no seed."
+
+
+def methods_paragraph(result: Result, preparation: Sequence[str] = ()) -> str:
+    """The data used, the model, the inference, any check against R, and the software."""
+    design = result.design
+    sentences = [
+        *preparation,
+        f"We fitted the formula '{design.formula}' to {len(design.rows):,} curves with "
+        f"{design.counts.sum():,} observed points; nothing was interpolated.",
+    ]
+    lost = [f"{len(rows):,} with {reason}" for reason, rows in design.left_out.items()]
+    if lost:
+        sentences.append(f"Curves left out: {'; '.join(lost)}.")
+    if design.n_unpredictable:
+        sentences.append(
+            f"{design.n_unpredictable:,} points that lacked a predictor were left out."
+        )
+    sentences += result._method_sentences()
+    if (comparison := result.comparison) is not None:
+        tools = ", ".join(f"{name} {number}" for name, number in comparison.versions.items())
+        differs = any(row.verdict == "differs" for row in comparison.rows)
+        outcome = "did not agree" if differs else "was of another model, and gave no verdict"
+        if comparison.ok:
+            judged = dict.fromkeys(r.quantity for r in comparison.rows if r.verdict == "agrees")
+            outcome = f"agreed, within the stated tolerances, on: {'; '.join(judged)}"
+        outcome = outcome if comparison.failure is None else "could not be completed"
+        sentences.append(f"A refit in R{f' ({tools})' if tools else ''} {outcome}.")
+    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "pandas"))
+    software = f"curvemix {version('curvemix')} (Python {platform.python_version()}, {packages})"
+    return " ".join([*sentences, f"The analysis used {software}."])

@@ -1,0 +1,159 @@
+"""What every result offers: a summary, a notebook view, and a comparison with R."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from inspect import signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.compare import Comparison, run_comparison
+from curvemix.errors import OptionError, check_choice, first_few, unknown_name
+from curvemix.output.methods import methods_paragraph
+from curvemix.output.report import report_html
+from curvemix.output.sections import Section, Summary
+from curvemix.terms import Design
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Result(ABC):
+    """A fitted model."""
+
+    title: str
+    seconds: float
+    """How long the fit took."""
+    warnings: tuple[str, ...] = ()
+    """What the fit warned of."""
+    comparison: Comparison | None = None
+    """The refit in R, once `compare_r` has been asked for."""
+    _plots: tuple[str, ...]
+    """The kinds of plot, the main one first; each has a `plot_` method."""
+
+    @property
+    @abstractmethod
+    def design(self) -> Design:
+        """The formula applied to the data."""
+
+    @abstractmethod
+    def _sections(self) -> list[Section]:
+        """The model's own part of the summary."""
+
+    @abstractmethod
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        """The model's own tidy tables."""
+
+    @abstractmethod
+    def _method_sentences(self) -> list[str]:
+        """The model's own part of the methods paragraph."""
+
+    def _report_plots(self) -> list[tuple[str, Callable[[], Figure]]]:
+        """What the report draws, each with its kind, the main one first."""
+        return [(kind, getattr(self, f"plot_{kind}")) for kind in self._plots]
+
+    @property
+    def _binary_response(self) -> bool:
+        return False
+
+    @abstractmethod
+    def _compare(self) -> Comparison:
+        """Refit in R."""
+
+    @abstractmethod
+    def _require_r(self) -> None:
+        """Say what to install if the comparison cannot run."""
+
+    @property
+    def formula(self) -> str:
+        return self.design.formula
+
+    @property
+    def left_out(self) -> dict[str, np.ndarray]:
+        """Positions of the curves that were not used, by reason."""
+        return self.design.left_out
+
+    def compare_r(self) -> Comparison:
+        """Refit the same model in R, keep the outcome as `comparison`, and return it."""
+        self._require_r()
+        self.comparison = run_comparison(self._compare)
+        return self.comparison
+
+    def summary(self) -> Summary:
+        """The fit in words and tables. It is a string, and shows as HTML in a notebook."""
+        sections = [self._data_section(), *self._sections()]
+        if self.comparison is not None:
+            table = self.comparison.table.drop(columns="reason")
+            headline = str(self.comparison).splitlines()[0]
+            sections.append(Section("Comparison with R", table=table, notes=[headline]))
+        return Summary.of(f"{self.title}: {self.formula}", sections)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every tidy table of the fit, by name. These, not pickles, are the output to keep."""
+        tables, data = self._tables(), self.design.data
+        if self.left_out:
+            rows = [(name, why) for why, own in self.left_out.items() for name in data.labels(own)]
+            tables["left_out"] = pd.DataFrame(rows, columns=["curve", "reason"])
+        if self.comparison is not None:
+            tables["comparison"] = self.comparison.table
+        return tables
+
+    def methods(self) -> str:
+        """A methods paragraph for the options that were used, with versions and any seed."""
+        return methods_paragraph(self)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one offline HTML page with the data, results, diagnostics and methods."""
+        target = Path(path)
+        if target.is_dir() or not target.parent.is_dir():
+            raise OptionError(
+                f"Cannot write the report to {str(target)!r}. Name a file in a folder that exists."
+            )
+        target.write_text(report_html(self, self.warnings), encoding="utf-8")
+        return target
+
+    def plot(self, kind: str | None = None, **options: Any) -> Figure:
+        """Draw the main view of the fit, or another `kind`: see the `plot_` methods."""
+        kind = self._plots[0] if kind is None else kind
+        check_choice("plot", kind, self._plots)
+        draw = getattr(self, f"plot_{kind}")
+        valid = signature(draw).parameters
+        for name in options:
+            if name not in valid:
+                problem = unknown_name(f"option of the {kind} plot", name, valid)
+                raise OptionError(problem if valid else f"The {kind} plot has no options.")
+        return draw(**options)
+
+    @property
+    def _drawn_curves(self) -> np.ndarray:
+        """Up to nine of the curves used, evenly spread."""
+        rows = self.design.rows
+        return rows[np.unique(np.linspace(0, len(rows) - 1, 9).astype(int))]
+
+    def _data_section(self) -> Section:
+        design = self.design
+        data, (start, stop) = design.data, design.data.domain
+        facts = {
+            "Curves": f"{len(design.rows):,} of {len(data):,} used",
+            "Observed points": f"{design.counts.sum():,}",
+            "Time": f"{data.time_name} from {start:g} to {stop:g}",
+        }
+        missing = data.lengths[design.rows].sum() * len(design.responses) - design.counts.sum()
+        if missing := missing - design.n_unpredictable:
+            facts["Observed points"] += f"; {missing:,} missing values skipped"
+        if design.n_unpredictable:
+            facts["Points left out, missing a predictor"] = f"{design.n_unpredictable:,}"
+        for reason, rows in design.left_out.items():
+            facts[f"Left out, {reason}"] = f"{len(rows):,} ({first_few(data.labels(rows))})"
+        return Section("Data", facts)
+
+    def __repr__(self) -> str:
+        return f"<{self.title}: {self.formula}, {len(self.design.rows):,} curves>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

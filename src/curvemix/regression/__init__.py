@@ -1,0 +1,1 @@
+"""Function-on-scalar, concurrent and mixed regression."""

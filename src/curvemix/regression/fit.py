@@ -1,0 +1,97 @@
+"""From a design and options to a fitted regression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from curvemix.errors import ConvergenceError, FitWarning, ModelError, OptionError, first_few, warn
+from curvemix.linalg.bases import Basis, Subspace
+from curvemix.linalg.basis_choices import MAX_SIZE, BasisChoice, PrincipalComponents
+from curvemix.regression.family import Family
+from curvemix.regression.kernel import KernelOptions, fit_kernel
+from curvemix.regression.least_squares import fit_least_squares
+from curvemix.regression.mixed.fit import fit_mixed
+from curvemix.regression.mixed.structure import RandomOptions, affordable_size
+from curvemix.regression.problem import Problem
+from curvemix.regression.record import RegressionModel
+from curvemix.regression.set_up import Smoothing, set_up
+from curvemix.regression.units import find_units
+from curvemix.terms import Design
+
+
+def fit_regression(
+    design: Design,
+    basis: BasisChoice,
+    smoothing: Smoothing,
+    errors: str,
+    cluster: str | Sequence[str] | None = None,
+    random: RandomOptions | None = None,
+    family: str = "gaussian",
+    kernel: KernelOptions | None = None,
+) -> RegressionModel:
+    """Fit by penalised likelihood; or under an estimated covariance; or by a kernel method."""
+    units = find_units(design, cluster)
+    chosen: BasisChoice | Basis = basis
+    if isinstance(basis, PrincipalComponents):
+        if design.channels or family != "gaussian":
+            raise OptionError(
+                "A PrincipalComponents basis describes a Gaussian response, not the effects of "
+                "functional predictors or a link scale. Use another basis."
+            )
+        chosen = _principal_basis(set_up(replace(design, random=()), basis, "reml"), basis)
+    most = MAX_SIZE if random is None else affordable_size(design, random, family == "gaussian")
+    problem = set_up(design, chosen, smoothing, Family.of(family, design), most)
+    if problem.extrapolated:
+        warn(problem.extrapolation_note(), FitWarning)
+    if problem.separated:
+        warn(problem.separated, FitWarning)
+    if kernel is not None:
+        return fit_kernel(problem, kernel, units)
+    if random is None:
+        return fit_least_squares(problem, errors, units)
+    try:
+        return fit_mixed(problem, random, errors, units)
+    except ConvergenceError as error:
+        if not problem.columns.regressors.fragile:
+            raise
+        raise ConvergenceError(
+            "The covariance did not converge, probably because a functional predictor "
+            f"({first_few(design.channels)}) is far from zero for its spread. Write center(x) "
+            "for each such x."
+        ) from error
+
+
+def _principal_basis(problem: Problem, choice: PrincipalComponents) -> Subspace:
+    """Smooth each curve by its prediction under a random-curve model, and decompose them."""
+    model = fit_mixed(problem, RandomOptions(), "model", find_units(problem.design, None))
+    assert model.mixed is not None
+    size = problem.spectrum.n_resolved
+    curves = (problem.columns.x @ model.coefficients)[:, :size]
+    deviations = model.mixed.posterior.effects(0)[:, 0]
+    curves[:, : deviations.shape[1]] += deviations
+    mean = curves.mean(axis=0)
+    variances, components = np.linalg.eigh((curves - mean).T @ (curves - mean))
+    variances, components = variances[::-1], components[:, ::-1]
+    available = np.count_nonzero(variances > 1e-12 * variances[0] + 1e-24 * (curves**2).sum())
+    count = choice.k or 1 + np.count_nonzero(
+        np.cumsum(variances[: max(available - 1, 0)]) < choice.pve * variances.sum()
+    )
+    if count > available:
+        raise ModelError(
+            f"These curves have {available} principal components, not {count}. Use a smaller k, "
+            "or another basis."
+        )
+    constant = problem.spectrum.modes.constant[:size]
+    mean[0] = 0
+    spanning = np.column_stack(
+        [constant, components[:, :count], mean / (np.linalg.norm(mean) or 1)]
+    )
+    orthonormal, triangle = np.linalg.qr(spanning)
+    orthonormal = orthonormal[:, np.abs(np.diag(triangle)) > 1e-8]
+    matrix = problem.spectrum.modes.matrix[:, :size] @ orthonormal
+    matrix *= np.sign(matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])])
+    name = f"{count} principal components, the mean curve and a constant"
+    return Subspace(problem.spectrum.modes.parent, matrix, name)

@@ -1,0 +1,1 @@
+"""Refit a regression in R."""

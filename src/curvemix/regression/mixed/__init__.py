@@ -1,0 +1,1 @@
+"""Regression under an estimated covariance: `fmm`, and generalised least squares."""

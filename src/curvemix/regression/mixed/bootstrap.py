@@ -1,0 +1,106 @@
+"""Resample a mixed model's participants, from their cross-products."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from curvemix.errors import ConvergenceError, ModelError
+from curvemix.inference.uncertainty import Uncertainty
+from curvemix.linalg.mode_blocks import null_projector, regroup
+from curvemix.linalg.penalised import fit_lightly
+from curvemix.regression.mixed.covariance import tier_roots
+from curvemix.regression.mixed.fit import smooth_stage
+from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
+from curvemix.regression.mixed.optimise import minimise
+from curvemix.regression.record import RegressionModel
+from curvemix.resampling import Draws, expand_groups, resample_groups
+
+
+@dataclass(frozen=True)
+class Refit:
+    """One draw: the smoothed and the lightly smoothed coefficients, and the covariances."""
+
+    coefficients: np.ndarray
+    covariances: list[np.ndarray]
+    noise_variance: float
+
+
+@dataclass(frozen=True)
+class _Refitter:
+    model: RegressionModel
+    refit: bool
+
+    def __call__(self, picks: np.ndarray) -> Refit:
+        model, mixed = self.model, self.model.mixed
+        assert mixed is not None
+        likelihood = self._resampled(picks)
+        if self.refit:
+            start = mixed.components, mixed.angle
+            fit = minimise(likelihood, mixed.structure.templates, start)[0].fit
+        else:
+            fit = Evaluation(likelihood, tier_roots(mixed.components), mixed.memory)
+        smoothing = model.problem.smoothing if self.refit else model.smoothing
+        q = mixed.structure.modes.size
+        smooth, equations = smooth_stage(
+            model.problem, fit, mixed.pilot, q, smoothing, mixed.ceiling
+        )
+        light = fit_lightly(equations, smooth, model.problem.detail)
+        coefficients = np.array([smooth.coefficients, light.coefficients])
+        covariances = [fit.scale * regroup(r @ r.mT, 1)[0] for r in fit.roots] if self.refit else []
+        return Refit(model.problem.unshifted(coefficients), covariances, float(fit.scale))
+
+    def _resampled(self, picks: np.ndarray) -> Likelihood:
+        """Each pick is a new participant, even where it repeats another."""
+        model, mixed = self.model, self.model.mixed
+        assert mixed is not None
+        parts = []
+        for part in mixed.likelihood.parts:
+            own, copy = expand_groups(model.units.codes[part.rows], picks)
+            if len(own):
+                parts.append(part.take(own, copy))
+        rows = np.concatenate([part.rows for part in parts])
+        x = np.concatenate(
+            [piece[rows] for piece in model.problem.columns.regressors.pieces.values()]
+        )
+        if np.linalg.eigvalsh(x.T @ x)[0] < 1e-10 * len(x):
+            raise ModelError("The participants drawn leave a term without variation.")
+        likelihood = replace(
+            mixed.likelihood, parts=parts, n_points=int(model.problem.design.counts[rows].sum())
+        )
+        if model.problem.complete.all() and not model.problem.design.channels:
+            return likelihood
+        # With gaps, the participants drawn may leave a stretch of time unobserved.
+        nothing = [
+            0 * root for root in tier_roots(mixed.components)[: len(mixed.structure.factors)]
+        ]
+        normal = likelihood.normal_equations(likelihood.sweep(nothing)[1])[0]
+        unidentified = null_projector(normal, model.problem.equations.active)
+        return replace(likelihood, unidentified=unidentified)
+
+
+def bootstrap(
+    model: RegressionModel, n_draws: int, refit: bool, seed: int, n_jobs: int | None
+) -> tuple[RegressionModel, Draws[Refit]]:
+    """The model with its sampling errors taken from a bootstrap, and the draws."""
+    assert model.mixed is not None
+    if model.mixed.structure.crossed or not model.problem.family.gaussian:
+        raise ModelError(
+            "The bootstrap resamples participants in a Gaussian model with nested factors. For "
+            "crossed factors, or a binary or count response, use the fit's own robust intervals."
+        )
+    # Workers need the cross-products, not the curves.
+    design = model.problem.design.without_curves()
+    light = replace(
+        model, problem=replace(model.problem, design=design), mixed=replace(model.mixed)
+    )
+    failures = (ConvergenceError, ModelError, np.linalg.LinAlgError)
+    count = model.units.count
+    draws = resample_groups(_Refitter(light, refit), count, n_draws, seed, n_jobs, failures)
+    stacked = np.array([draw.coefficients for draw in draws.values])
+    # Resampling n units understates a variance by (n - 1) / n.
+    spread = (stacked - stacked.mean(axis=0)) * np.sqrt(count / (count - 1) / (len(stacked) - 1))
+    uncertainty = Uncertainty(leverage=model.uncertainty.leverage)
+    smoothers = [replace(each, draws=spread[:, i]) for i, each in enumerate(model.smoothers)]
+    return replace(model, smoothers=smoothers, uncertainty=uncertainty, errors="bootstrap"), draws

@@ -1,0 +1,96 @@
+"""From curves to the cross-products on which a mixed likelihood rests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from curvemix.errors import ModelError
+from curvemix.linalg.bases import Basis
+from curvemix.linalg.chunks import each
+from curvemix.linalg.mode_blocks import null_projector
+from curvemix.linalg.regressors import Points, Projector, times, zero_filled
+from curvemix.linalg.residuals import project_blocks, weighted_grams
+from curvemix.regression.mixed.likelihood import Likelihood
+from curvemix.regression.mixed.parts import CompletePart, GeneralPart, Part
+from curvemix.regression.mixed.serial import SerialProducts
+from curvemix.regression.mixed.structure import Structure
+from curvemix.regression.problem import Problem
+
+# Cross-products held for curves with gaps, in numbers.
+MAX_CELLS = 4 * 10**8
+
+
+def check_size(problem: Problem, structure: Structure) -> None:
+    """Refuse cross-products that would not fit in memory, and too few points for the model."""
+    counts, width = problem.design.counts, structure.n_channels * structure.joint.size
+    n_general = np.count_nonzero(~structure.separable)
+    serial = structure.options.residual == "ar1"
+    if n_general * width * max(width, counts.max() * serial) > MAX_CELLS:
+        raise ModelError(
+            f"{n_general} curves with {width} basis functions are too many for this covariance "
+            "model. Use a smaller basis."
+        )
+    if serial and counts.max() < 2:
+        raise ModelError("residual='ar1' needs curves with several points. Use 'white'.")
+
+
+def general_grams(
+    blocks: Iterable[tuple[Points, tuple[np.ndarray, ...]]], n_curves: int, basis: Basis
+) -> np.ndarray:
+    """(curve, 1, column, column) cross-products of each channel times the basis, then of `sides`.
+
+    Each block comes with its sides: any further right-hand sides, before the response itself.
+    """
+    grams, size, projector = np.zeros(0), basis.size, Projector(basis)
+    for (rows, t, y, channels), further in blocks:
+        sides = [zero_filled(side) for side in (*further, y)]
+        width = len(channels) * size
+        if not grams.size:
+            grams = np.empty((n_curves, width + len(sides), width + len(sides)))
+        unit = (~np.isnan(y)).astype(float) if channels[0] is None else channels[0]
+        spans = [slice(c * size, (c + 1) * size) for c in range(len(channels))]
+        for c, d in combinations_with_replacement(range(len(channels)), 2):
+            weights = times(unit if (first := channels[c]) is None else first, channels[d])
+            grams[rows, spans[c], spans[d]] = grams[rows, spans[d], spans[c]] = weighted_grams(
+                basis, t, weights
+            )
+        for i, side in enumerate(sides, width):
+            for span, channel in zip(spans, channels, strict=True):
+                grams[rows, i, span] = grams[rows, span, i] = projector(t, times(side, channel))
+            for j, other in enumerate(sides, width):
+                grams[rows, i, j] = np.vecdot(side, other)
+    return grams[:, None]
+
+
+def gaussian_likelihood(problem: Problem, structure: Structure, pilot: np.ndarray) -> Likelihood:
+    """The likelihood of what the `pilot` coefficients leave of the response."""
+    equations, joint, counts = problem.equations, structure.joint, problem.design.counts
+    split, whole = np.flatnonzero(structure.separable), np.flatnonzero(~structure.separable)
+    parts: list[Part] = []
+    if len(split):
+        blocks = each(lambda points: points.block, problem.residual_points(pilot, split))
+        sums = project_blocks(blocks, len(split), joint)
+        tiers = [tier.take(split) for tier in structure.tiers]
+        energy = len(problem.times) * problem.spectrum.energy
+        parts.append(CompletePart(split, tiers, energy, sums.products, sums.squares))
+    if len(whole):
+        residuals, serial = problem.residual_points(pilot, whole), None
+        if structure.options.residual == "ar1":
+            serial = SerialProducts.of(residuals, counts, joint)
+            grams = (serial.columns.mT @ serial.columns)[:, None]
+        else:
+            grams = general_grams(((points, ()) for points in residuals), len(whole), joint)
+        tiers = [tier.take(whole) for tier in structure.tiers]
+        parts.append(GeneralPart(whole, tiers, grams, structure.span, serial))
+    unidentified = null_projector(equations.normal, equations.active)
+    likelihood = Likelihood(parts, equations.n_points, unidentified, structure.options.reml)
+    n_parameters = sum(component.n_parameters for component in structure.templates)
+    if equations.n_points <= likelihood.rank + n_parameters:
+        raise ModelError(
+            f"{equations.n_points} observed points cannot estimate {likelihood.rank} coefficients "
+            f"and {n_parameters} covariance parameters. Use a smaller basis, or fewer terms."
+        )
+    return likelihood

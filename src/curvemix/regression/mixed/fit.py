@@ -1,0 +1,143 @@
+"""Regression under an estimated covariance, in two stages.
+
+The first is unpenalised generalised least squares, with the covariance found by REML. The second
+smooths those curves. A penalty in the GLS metric would shrink the low frequencies, where correlated
+errors are largest and the signal lives; one in the plain L2 metric flattens detail that is in fact
+measured precisely. The mean of the two metrics does neither.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from curvemix.errors import ModelError
+from curvemix.inference.uncertainty import Smoother
+from curvemix.linalg.batched import matrix_roots
+from curvemix.linalg.mode_blocks import multiply
+from curvemix.linalg.penalised import LeastSquares, Smooth, fit_lightly, fit_penalised
+from curvemix.progress import Progress
+from curvemix.regression.generalised import fit_generalised
+from curvemix.regression.mixed.curve_products import check_size, gaussian_likelihood
+from curvemix.regression.mixed.errors import average_covariances, mixed_uncertainty
+from curvemix.regression.mixed.laplace import fit_laplace
+from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
+from curvemix.regression.mixed.optimise import minimise
+from curvemix.regression.mixed.parts import GeneralPart
+from curvemix.regression.mixed.proxy import completed, sampled, standing_in
+from curvemix.regression.mixed.record import MixedFit
+from curvemix.regression.mixed.structure import RandomOptions, Structure, build_structure
+from curvemix.regression.problem import Problem
+from curvemix.regression.record import RegressionModel, Units
+
+
+def fit_mixed(
+    problem: Problem, options: RandomOptions, errors: str, units: Units
+) -> RegressionModel:
+    """Fit both stages. `errors` is "model" for the model's own, and otherwise a sandwich."""
+    structure = build_structure(problem, options)
+    check_size(problem, structure)
+    with Progress("Estimating the covariance") as tick:
+        if problem.family.gaussian:
+            plain = fit_penalised(problem.equations, problem.smoothing)
+            pilot = plain.coefficients
+            likelihood = gaussian_likelihood(problem, structure, pilot)
+            proxy = _proxy(problem, structure, likelihood)
+            point, record = minimise(likelihood, structure.templates, tick=tick, proxy=proxy)
+        else:
+            problem, plain = fit_generalised(problem)
+            pilot = np.zeros(plain.coefficients.shape)
+            problem, likelihood, point, record = fit_laplace(problem, structure, plain, tick)
+    fit, q = point.fit, structure.modes.size
+    ceiling = plain.smoothing / problem.equations.information
+    try:
+        smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing, ceiling)
+        fits = [smooth, fit_lightly(equations, smooth, problem.detail)]
+    except np.linalg.LinAlgError:
+        # The information is a difference, which cancels when random curves dwarf the noise.
+        raise ModelError(
+            f"The random terms explain {problem.design.responses[0]!r} almost exactly, so "
+            "rounding swamps what the curves say about the coefficients. Check that it varies "
+            "within participants, or use fosr with cluster= and errors='robust'."
+        ) from None
+    if structure.crossed:
+        names = (structure.factors[tier].factor for tier in structure.outermost)
+        units = replace(units, name=" and ".join(names))
+    uncertainty = mixed_uncertainty(problem, structure, fit, errors, units, fits[-1].edf)
+    smoothers = [
+        Smoother(
+            problem.unshifted(each.coefficients),
+            each.inverse @ equations.normal,
+            fit.scale**0.5 * each.bias(problem.bias_prior(smooth.smoothing, each.smoothing)),
+        )
+        for each in fits
+    ]
+    mixed = MixedFit(
+        *(structure, likelihood, pilot, point.components, point.angle, fit.memory, record),
+        ceiling=ceiling,
+        smoothed=smooth.coefficients - pilot,
+    )
+    noise = float(fit.scale)
+    return RegressionModel(
+        problem, smoothers, smooth.smoothing, smooth.edf, noise, errors, units, uncertainty, mixed
+    )
+
+
+def _proxy(problem: Problem, structure: Structure, likelihood: Likelihood) -> Likelihood | None:
+    """Fill moderate gaps, and thin out many participants, where that makes the search cheaper."""
+    counts, n_times = problem.design.counts, len(problem.times)
+    part = whole = likelihood.parts[0]
+    fillable = structure.n_channels == 1 and not structure.span.start and not likelihood.serial
+    if fillable and not structure.separable.all() and counts.mean() > 0.6 * n_times:
+        part = completed(likelihood, structure.tiers, n_times * problem.spectrum.energy, counts)
+    part = sampled(part)
+    return (
+        None if part is whole else standing_in(likelihood, part, counts, problem.equations.active)
+    )
+
+
+def smooth_stage(
+    problem: Problem,
+    fit: Evaluation,
+    pilot: np.ndarray,
+    q: int,
+    smoothing: np.ndarray,
+    ceiling: np.ndarray,
+) -> tuple[Smooth, LeastSquares]:
+    """Smooth the GLS curves, and also return the equations that were solved.
+
+    Their metric is the mean of the GLS information and the information that there would be if
+    every source kept its variance but lost its correlation over time, as `fosr` assumes. REML's
+    smoothing is held to `ceiling` times each curve's information, which is what `fosr` would use.
+    """
+    likelihood = fit.likelihood
+    averages = average_covariances(fit.roots, q)
+    n_factors = len(likelihood.parts[0].tiers) - 1
+    part, weight = likelihood.parts[0], 1.0
+    if isinstance(part, GeneralPart) and not likelihood.profiled:
+        weight = part.grams[:, 0, 0, 0].sum() / likelihood.n_points
+    pointwise = 1 + weight * sum(float(average[0, 0]) for average in averages[n_factors:])
+    n_points = max(problem.design.counts.mean(), q)
+    roots = [
+        np.repeat(matrix_roots(average / (pointwise * n_points)).T[None], q, axis=0)
+        for average in averages[:n_factors]
+    ]
+    white = likelihood.normal_equations(likelihood.sweep(roots)[1])[0] / pointwise
+    metric = (white + likelihood.normal_equations(fit.sweeps)[0]) / 2
+    estimate = pilot + fit.coefficients
+
+    def equations(normal: np.ndarray) -> LeastSquares:
+        rhs = multiply(normal, estimate)
+        total = float(np.vdot(estimate, rhs))
+        return replace(problem.equations, gaps=None, normal=normal, rhs=rhs, total=total)
+
+    mean = equations(metric)
+    smooth = fit_penalised(mean, smoothing, fit.scale)
+    if np.isnan(smoothing).any():
+        # Filtered data have many precise, empty modes, which would vote for smoothing the rest.
+        most = fit_penalised(equations(white), smoothing, fit.scale).smoothing
+        most = np.where(np.isnan(smoothing), np.minimum(most, ceiling * mean.information), most)
+        if (most < smooth.smoothing).any():
+            smooth = fit_penalised(mean, np.minimum(most, smooth.smoothing), fit.scale)
+    return smooth, mean

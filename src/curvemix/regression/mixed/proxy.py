@@ -1,0 +1,54 @@
+"""A cheap stand-in for a costly likelihood. It gives the search its start and its first Hessian."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from curvemix.linalg.batched import add_diagonal
+from curvemix.linalg.mode_blocks import null_projector
+from curvemix.regression.mixed.elimination import Tier
+from curvemix.regression.mixed.likelihood import Likelihood
+from curvemix.regression.mixed.parts import CompletePart, GeneralPart, Part
+
+_SAMPLE = 300
+
+
+def completed(
+    likelihood: Likelihood, tiers: list[Tier], energy: np.ndarray, counts: np.ndarray
+) -> CompletePart:
+    """All the curves, with their gaps filled by a lightly smoothed fit of each."""
+    products, squares = np.empty((len(counts), len(energy))), np.empty(len(counts))
+    for part in likelihood.parts:
+        if isinstance(part, CompletePart):
+            products[part.rows], squares[part.rows] = part.products, part.squares
+            continue
+        assert isinstance(part, GeneralPart)
+        gram, seen = part.grams[:, 0, :-1, :-1], part.grams[:, 0, :-1, -1:]
+        ridge = energy[0] * (1e-6 + 0.1 * np.linspace(0, 1, len(energy)) ** 2)
+        curves = np.linalg.solve(add_diagonal(gram, ridge), seen)
+        filled = (energy[:, None] * curves - gram @ curves)[..., 0]
+        products[part.rows] = seen[..., 0] + filled
+        squares[part.rows] = part.grams[:, 0, -1, -1] + np.vecdot(filled, curves[..., 0])
+    return CompletePart(np.arange(len(counts)), tiers, energy, products, squares)
+
+
+def sampled(part: Part) -> Part:
+    """A few hundred of the outermost groups, if there are many times more."""
+    outer = part.tiers[-2] if len(part.tiers) > 1 else None
+    groups = np.arange(len(part.rows)) if outer is None else outer.groups
+    stride = (groups.max() + 1) // _SAMPLE
+    if stride < 4:
+        return part
+    own = np.flatnonzero(groups % stride == 0)
+    return part.take(own, 0 * own)
+
+
+def standing_in(
+    likelihood: Likelihood, part: Part, counts: np.ndarray, active: np.ndarray
+) -> Likelihood:
+    """The likelihood of one part alone."""
+    normal = part.reduce().pairs[(len(part.tiers) - 1,) * 2][0]
+    hidden, n_points = null_projector(normal, active), int(counts[part.rows].sum())
+    return replace(likelihood, parts=[part], n_points=n_points, unidentified=hidden)

@@ -1,0 +1,268 @@
+"""What a regression says about its coefficient curves: tables, contrasts, tests and their plot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.errors import FormulaError, OptionError, check_choice, first_few, unknown_name
+from curvemix.inference.estimate import Estimate
+from curvemix.linalg.bases import CyclicBasis, FourierBasis
+from curvemix.linalg.threads import one_thread_if_small
+from curvemix.output.result import Result
+from curvemix.output.timeline import Timeline
+from curvemix.plotting import regression as plots
+from curvemix.regression.record import RegressionModel
+from curvemix.regression.results.tables import CurveTest, average_table, curve_table, curve_test
+from curvemix.terms import Design
+from curvemix.terms.standardise import intercept_columns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Contrast = str | Mapping[str, float]
+
+# A factor with more columns than this is tested by each level against the mean, not by pairs.
+_MOST_PAIRED_COLUMNS = 7
+
+
+class CoefficientResult(Result):
+    """Coefficient curves, with intervals, bands and tests."""
+
+    def __init__(self, model: RegressionModel, seconds: float) -> None:
+        self.model, self.seconds = model, seconds
+        periodic = isinstance(model.problem.spectrum.modes.parent, CyclicBasis | FourierBasis)
+        self._timeline = Timeline.of(self.design.data, periodic)
+        self._estimates: dict[bytes, Estimate] = {}
+
+    @property
+    def design(self) -> Design:
+        return self.model.problem.design
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of the coefficient curves."""
+        return self.design.columns
+
+    @property
+    def grid(self) -> np.ndarray:
+        """The times at which curves are reported by default."""
+        return self._timeline.grid
+
+    @one_thread_if_small
+    def coef(self, grid: Any = None, level: float = 0.95, scale: str = "link") -> pd.DataFrame:
+        """The coefficient curves, one row per term and time.
+
+        `lower` and `upper` hold the truth at one time, and `band_lower` and `band_upper` hold a
+        term's whole curve, each with probability `level`. For binary and count curves,
+        ``scale="response"`` gives a mean curve, such as the intercept, as a probability or a rate,
+        and an effect as an odds ratio or a rate ratio.
+        """
+        return self._table(self._columns(), grid, level, scale)
+
+    @one_thread_if_small
+    def contrast(
+        self, contrast: Contrast, grid: Any = None, level: float = 0.95, scale: str = "link"
+    ) -> pd.DataFrame:
+        """A combination of coefficients, such as ``"group[T.b] - group[T.c]"``, as in `coef`."""
+        return self._table(self._combination(contrast), grid, level, scale)
+
+    def at(self, values: Mapping[str, Any], versus: Mapping[str, Any] | None = None) -> Contrast:
+        """The contrast for the mean curve at some covariate values, or its difference from others.
+
+        Covariates that are not named are averaged over the fitted curves. Give the result to
+        `contrast`, `test` or `average`: ``fit.contrast(fit.at({"group": "b"}, {"group": "a"}))``.
+        """
+        weights, name = self.design.encode_row(values), _describe(values)
+        if versus is not None:
+            weights, name = (
+                weights - self.design.encode_row(versus),
+                f"{name} vs {_describe(versus)}",
+            )
+        return _Named(name, zip(self.terms, weights.tolist(), strict=True))
+
+    @one_thread_if_small
+    def test(self, term: Contrast, alpha: float = 0.05) -> CurveTest:
+        """Test that a term, a coefficient or a contrast is zero at all times, and find where not.
+
+        A factor is tested by all the differences between its levels together.
+        """
+        if not (isinstance(term, str) and term in self.design.terms):
+            ((name, estimate),) = self._combination(term).items()
+            return curve_test(name, [estimate], alpha)
+        weights = np.eye(len(self.terms))[list(self.design.terms[term])]
+        family = list(weights)
+        if term in self.design.categorical and len(weights) > _MOST_PAIRED_COLUMNS:
+            mean = weights.sum(axis=0) / (len(weights) + 1)
+            family = [*(weights - mean), mean]
+        elif term in self.design.categorical:
+            family += [a - b for a, b in combinations(weights, 2)]
+        return curve_test(term, [self._estimate(row) for row in family], alpha)
+
+    @one_thread_if_small
+    def tests(self, alpha: float = 0.05) -> pd.DataFrame:
+        """`test` for every term of the formula."""
+        tests = [self.test(term, alpha) for term in self.design.terms]
+        rows = [(test.term, test.statistic, test.p_value, test.where) for test in tests]
+        return pd.DataFrame(rows, columns=["term", "max_t", "p_value", "significant"])
+
+    def average(
+        self,
+        term: Contrast | None = None,
+        window: Sequence[float] | None = None,
+        level: float = 0.95,
+        scale: str = "link",
+    ) -> pd.DataFrame:
+        """The mean of a coefficient or contrast (by default, of each) over a window of time.
+
+        The mean is taken on the link scale, and ``scale="response"`` transforms it as in `coef`.
+        """
+        ends = (
+            self.model.problem.times[[0, -1]]
+            if window is None
+            else self._timeline.read(window, "window")
+        )
+        if len(ends) != 2 or not ends[0] < ends[1]:
+            raise OptionError(f"window must be (start, stop) with start < stop, not {window!r}.")
+        estimates = self._columns() if term is None else self._select(term)
+        return self._on_scale(average_table(estimates, ends[0], ends[1], level), estimates, scale)
+
+    def plot_coefficients(
+        self,
+        terms: Contrast | Sequence[Contrast] | None = None,
+        level: float = 0.95,
+        scale: str = "link",
+    ) -> Figure:
+        """Coefficients or contrasts with their bands. Bars mark the intervals of each's `test`."""
+        if terms is None:
+            estimates = self._columns_to_draw()
+        else:
+            listed: Sequence[Any] = terms if isinstance(terms, list | tuple) else [terms]
+            estimates = {k: v for term in listed for k, v in self._select(term).items()}
+        if not estimates:
+            raise OptionError("terms is empty. Name some, or leave it out to draw them all.")
+        times = self.model.times
+        # Extra times show the curves across any hole in the data.
+        even = np.linspace(times[0], times[-1], 100)
+        wide = np.diff(times) > 3 * (even[1] - even[0])
+        t = np.union1d(times, even[1:-1][wide[np.searchsorted(times, even[1:-1]) - 1]])
+        table = self._table(estimates, t, level, scale)
+        family = self.model.problem.family
+        scales = None
+        if scale == "response" and not family.gaussian:
+            even_odds = float(family.inverse_link(np.zeros(1))[0])
+            scales = [
+                (
+                    f"{self._response} ({family.scale_name(mean)})",
+                    even_odds if mean else 1,
+                    not mean,
+                )
+                for mean in self._are_means(estimates)
+            ]
+        significant = {
+            name: curve_test(name, [curve], 1 - level).intervals
+            for name, curve in estimates.items()
+        }
+        return plots.plot_coefficients(
+            table, significant, self.design.data.time_name, self._link_label, level, scales
+        )
+
+    @property
+    def _response(self) -> str:
+        return self.design.responses[0]
+
+    @property
+    def _link_label(self) -> str:
+        family = self.model.problem.family
+        return self._response + ("" if family.gaussian else f" ({family.link_name})")
+
+    def _columns_to_draw(self) -> dict[str, Estimate]:
+        """Odds or a rate at a covariate of 0 that nobody has mean nothing, so move it."""
+        columns, x = self._columns(), self.design.x
+        far = ((x.min(axis=0) > 0) | (x.max(axis=0) < 0)) & (np.ptp(x, axis=0) > 0)
+        far &= self.design.channel_of() == 0
+        if self.model.problem.family.gaussian or self.terms[0] != "Intercept" or not far.any():
+            return columns
+        weights = x.mean(axis=0) * far
+        weights[0] = 1
+        where = first_few([f"{self.terms[i]} = {weights[i]:.3g}" for i in np.flatnonzero(far)])
+        del columns["Intercept"]
+        return {f"Intercept at the mean {where}": self._estimate(weights), **columns}
+
+    def _table(
+        self, estimates: Mapping[str, Estimate], grid: Any, level: float, scale: str
+    ) -> pd.DataFrame:
+        return self._on_scale(curve_table(estimates, self._grid(grid), level), estimates, scale)
+
+    def _are_means(self, estimates: Mapping[str, Estimate]) -> list[bool]:
+        """Which curves hold the intercept once, and so are not differences."""
+        anchor = intercept_columns(self.design)
+        weights = {id(estimate): np.frombuffer(key) for key, estimate in self._estimates.items()}
+        return [abs(weights[id(each)][anchor].sum() - 1) < 1e-9 for each in estimates.values()]
+
+    def _on_scale(
+        self, table: pd.DataFrame, estimates: Mapping[str, Estimate], scale: str
+    ) -> pd.DataFrame:
+        check_choice("scale", scale, ("link", "response"))
+        family = self.model.problem.family
+        if scale == "link" or family.gaussian:
+            return table
+        # A rate per unit of a large exposure may lie beyond the limits of the inverse link.
+        is_share = np.repeat(self._are_means(estimates), len(table) // len(estimates))
+        is_share &= family.name == "binomial"
+        for name in table.filter(regex="estimate|lower|upper").columns:
+            link = table[name].to_numpy()
+            table[name] = np.where(
+                is_share, family.inverse_link(link), np.exp(np.minimum(link, 700))
+            )
+        mean = table["estimate"]
+        table["se"] *= np.where(is_share, mean * (1 - mean), mean)
+        return table
+
+    def _grid(self, grid: Any) -> np.ndarray:
+        return self._timeline.read(grid)
+
+    def _estimate(self, weights: np.ndarray) -> Estimate:
+        key = weights.tobytes()
+        if key not in self._estimates:
+            problem, estimate = self.model.problem, self.model.estimate(weights)
+            if len(self.model.smoothers) > 1 and not np.isnan(problem.common).all():
+                estimate = replace(estimate, known=(problem.times, problem.known_values(weights)))
+            self._estimates[key] = estimate
+        return self._estimates[key]
+
+    def _columns(self) -> dict[str, Estimate]:
+        return dict(zip(self.terms, map(self._estimate, np.eye(len(self.terms))), strict=True))
+
+    def _combination(self, contrast: Contrast) -> dict[str, Estimate]:
+        if not isinstance(contrast, str | Mapping):
+            raise FormulaError(unknown_name("term", contrast, self.terms))
+        weights = self.design.contrast_vector(contrast)
+        if not weights.any():
+            raise FormulaError(f"The contrast {contrast!r} is zero. Name different coefficients.")
+        name = contrast if isinstance(contrast, str) else getattr(contrast, "name", "contrast")
+        return {name: self._estimate(weights)}
+
+    def _select(self, term: Contrast) -> dict[str, Estimate]:
+        """The columns of a formula term, or one contrast."""
+        if isinstance(term, str) and term in self.design.terms:
+            columns = self._columns()
+            return {self.terms[i]: columns[self.terms[i]] for i in self.design.terms[term]}
+        return self._combination(term)
+
+
+class _Named(dict[str, float]):
+    """Weights on coefficients, with a name for tables and plots."""
+
+    def __init__(self, name: str, weights: Any) -> None:
+        super().__init__(weights)
+        self.name = name
+
+
+def _describe(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items()) or "mean"

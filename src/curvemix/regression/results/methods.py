@@ -1,0 +1,102 @@
+"""The sentences of a methods paragraph that describe a regression."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from curvemix.regression.mixed.laplace import QUASI_LIKELIHOOD
+from curvemix.regression.record import RegressionModel
+
+
+def describe(model: RegressionModel) -> list[str]:
+    family, design = model.problem.family, model.problem.design
+    kind = "functional mixed model" if design.random else "function-on-scalar regression"
+    kind = "concurrent regression" if design.channels and not design.random else kind
+    sentences = [f"The model is a {kind}."]
+    if not family.gaussian:
+        effects = "participant-specific" if design.random else "population-averaged"
+        sentences.append(
+            f"The response is {family.name.replace('poisson', 'Poisson')}"
+            f"{' with an offset' if 'offset' in design.extras else ''}, and coefficients are "
+            f"{effects} effects on the {family.link_name} scale."
+        )
+        if model.problem.separated:
+            sentences.append("Where the response was separated, estimates were held finite.")
+    elif "offset" in design.extras:
+        sentences.append("An offset was subtracted from the response.")
+    sentences += [*_random_part(model), _coefficients(model), *_inference(model)]
+    return sentences
+
+
+def _coefficients(model: RegressionModel) -> str:
+    if (kernel := model.kernel) is not None:
+        how = f"local {('constant', 'linear')[kernel.degree]}"
+        if kernel.method == "kernel":
+            how = f"{how} least squares, pooled over nearby times,"
+        else:
+            how = f"least squares at each time and then a {how} smooth,"
+        source = (
+            "" if kernel.validation is None else f", chosen by leaving out each {model.units.name}"
+        )
+        return (
+            f"Coefficient curves were estimated by {how} with a {kernel.kernel} kernel of "
+            f"bandwidth {kernel.bandwidth:.4g}{source}."
+        )
+    chosen = np.isnan(model.problem.smoothing)
+    smoothing = "smoothing parameters that were " + ("partly fixed" if chosen.any() else "fixed")
+    if chosen.all():
+        smoothing = "a smoothing parameter for each chosen by REML"
+    elif not model.smoothing.any():
+        smoothing = "no smoothing penalty"
+    design = model.problem.design
+    constant = ", ".join(np.array(design.columns)[design.constant])
+    held = f" These were held constant over time: {constant}." if constant else ""
+    basis = model.problem.spectrum.modes
+    return f"Coefficient curves were expanded in {basis}, with {smoothing}.{held}"
+
+
+def _random_part(model: RegressionModel) -> list[str]:
+    if model.mixed is None:
+        return []
+    structure, gaussian = model.mixed.structure, model.problem.family.gaussian
+    options = structure.options
+    sources = [
+        f"{factor.factor} ({len(factor.levels):,} levels; {', '.join(factor.columns)})"
+        for factor in model.problem.design.random
+    ]
+    sources += ["each curve"] * (options.residual == "smooth")
+    noise = ", and the noise was serially correlated" if options.residual == "ar1" else ""
+    covariance = "an unstructured" if options.covariance == "unstructured" else "a smooth (Matern)"
+    how = "REML" if options.reml else "maximum likelihood"
+    first = "generalised least squares" if gaussian else "that likelihood"
+    if model.mixed.optimiser.method == QUASI_LIKELIHOOD:
+        how = "quasi-likelihood, with curves' own deviations as a working correlation only"
+        first = "the same method, which averages over those deviations"
+    elif not gaussian:
+        how = "the Laplace approximation to the likelihood"
+    return [
+        f"There were random curves for {' and for '.join(sources)}, in {structure.modes.size} "
+        f"basis functions with {covariance} covariance{noise}.",
+        f"The covariance was estimated by {how}, and the coefficients by {first}"
+        f"{', followed by smoothing' if model.smoothing.any() else ''}.",
+    ]
+
+
+def _inference(model: RegressionModel) -> list[str]:
+    units = model.units
+    errors = f"a leverage-corrected sandwich over {units.count:,} independent units ({units.name})"
+    if model.errors == "independent":
+        errors = "the assumption that all points are independent"
+    elif model.errors == "model":
+        errors = "the fitted covariance model"
+    elif model.errors == "bootstrap":
+        errors = f"resampling the {units.count:,} levels of {units.name}"
+    elif model.mixed is not None and model.mixed.structure.crossed:
+        errors = f"a sandwich that treats the levels of {units.name} each as a sample"
+    light = len(model.smoothers) > 1 and (model.kernel is not None or model.smoothing.any())
+    return [
+        f"Standard errors come from {errors}.",
+        "Simultaneous 95% bands and tests use the largest t statistic over time"
+        f"{' of a lightly smoothed fit' if light else ''}, and control the family-wise error "
+        "rate within each term, not across terms.",
+    ]

@@ -1,0 +1,264 @@
+"""The result of `fosr`, and the part of `fmm`'s that concerns the population."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.compare import Comparison, require_r
+from curvemix.data import Curves
+from curvemix.errors import check_count, check_share
+from curvemix.linalg.binned import binned_moments, binned_products, time_bins
+from curvemix.linalg.blocks import Block
+from curvemix.linalg.regressors import times
+from curvemix.linalg.threads import one_thread_if_small
+from curvemix.output.labels import point_table
+from curvemix.output.methods import NO_SEED
+from curvemix.output.sections import Section
+from curvemix.plotting import regression as plots
+from curvemix.regression.prediction import predict
+from curvemix.regression.results.coefficients import CoefficientResult
+from curvemix.regression.results.methods import describe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ERRORS = {
+    "robust": "robust to any correlation within each {unit} ({count:,} independent units)",
+    "gls": "GLS under a fitted covariance, robust within each {unit} ({count:,} independent units)",
+    "independent": "all points taken as independent; too narrow if they are not",
+    "model": "from the fitted covariance model",
+    "bootstrap": "from resampling the {count:,} levels of {unit}",
+}
+
+
+class RegressionResult(CoefficientResult):
+    """Coefficient curves, with intervals, bands, tests, predictions and plots."""
+
+    title = "Function-on-scalar regression"
+    _plots: tuple[str, ...] = ("coefficients", "fitted", "residual_covariance", "r_squared")
+
+    @property
+    def noise_variance(self) -> float:
+        """Variance of what the model leaves unexplained at a point."""
+        return self.model.noise_variance
+
+    @property
+    def smoothing(self) -> pd.Series:
+        """Each coefficient's smoothing parameter; it can be given back as `smoothing=`."""
+        return pd.Series(self.model.smoothing, list(self.terms), name="smoothing")
+
+    @property
+    def edf(self) -> pd.Series:
+        """Each coefficient's effective degrees of freedom."""
+        return pd.Series(self.model.edf, list(self.terms), name="edf")
+
+    @one_thread_if_small
+    def predict(
+        self, new: Any = None, random_effects: bool = True, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The expected curves of `new`, one row per point, with pointwise intervals.
+
+        `new` is `Curves`, or a table of covariates to predict on `grid`; by default, the curves
+        that were fitted. In a mixed model a known participant gets their own curve, and a new one
+        the population's, with an interval that spans participants. With no participant column, or
+        `random_effects=False`, both curve and interval are the population's. Binary and count
+        predictions are probabilities and means, with their `link` and its standard error.
+        """
+        check_share("level", level)
+        if new is None:
+            new = self.design.data.subset(self.design.rows)
+        elif not isinstance(new, Curves):
+            new = Curves.from_covariates(new, self.grid)
+        curve, t = new.points()
+        self._timeline.check(t, "The new data")
+        prediction = predict(self.model, new, random_effects)
+        down, up = prediction.interval(level)
+        columns = {
+            "t": t,
+            "estimate": prediction.estimate,
+            "se": prediction.se,
+            "lower": prediction.estimate - down,
+            "upper": prediction.estimate + up,
+        }
+        family = self.model.problem.family
+        if not family.gaussian:
+            link = columns
+            columns = {
+                name: family.inverse_link(link[name]) for name in ("estimate", "lower", "upper")
+            }
+            columns = {"t": t, **columns, "link": link["estimate"], "link_se": link["se"]}
+        return point_table(new, curve, columns)
+
+    def fitted(self) -> Curves:
+        """The fitted curves at the data's points; NaN for curves that were left out."""
+        return self._as_curves(self._fitted())
+
+    def residuals(self) -> Curves:
+        """The data minus `fitted`."""
+        return self._as_curves(self.design.data.flat(self._response) - self._fitted())
+
+    def r_squared(self) -> pd.DataFrame:
+        """The share of the variance between curves that `fitted` explains, over time.
+
+        Irregular times are pooled into bins.
+        """
+        problem = self.model.problem
+        n_points = problem.equations.n_points
+        pooled = n_points < len(problem.times) * min(len(self.design.rows) / 2, 30)
+        t, edges = time_bins(
+            problem.times, max(min(n_points // 60, 100), 1) if pooled else len(problem.times)
+        )
+        # Centred on each time's first estimate of the mean, so that a large offset does no harm.
+        rough = binned_moments((block for block, _ in self.model.fitted_blocks()), edges)[0]
+        centred = (
+            Block(rows, at, (y - rough[np.searchsorted(edges, at)],))
+            for (rows, at, (y,)), _ in self.model.fitted_blocks()
+        )
+        mean, square = binned_moments(centred, edges)
+        total = square - mean**2
+        unexplained = binned_moments(self._residual_blocks(), edges)[1]
+        share = 1 - unexplained / np.where(total > 1e-12 * square + 1e-28 * rough**2, total, np.nan)
+        return pd.DataFrame({"t": t, "r_squared": share})
+
+    def residual_covariance(self, bins: int = 60) -> pd.DataFrame:
+        """The residuals' covariance between up to `bins` stretches of time, labelled by time."""
+        check_count("bins", bins)
+        problem = self.model.problem
+        pairs = (self.design.counts.astype(float) ** 2).sum()
+        t, edges = time_bins(problem.times, int(min(bins, max(np.sqrt(pairs / 5), 3))))
+        return pd.DataFrame(binned_products(self._residual_blocks(), edges), t, t)
+
+    def plot_fitted(self, curves: Any = None) -> Figure:
+        """Some curves (by default nine, evenly spread), each with its fitted curve."""
+        if curves is None:
+            curves = self._drawn_curves
+        data = self.design.data.subset(curves)
+        curve, t = data.points()
+        observed = data.flat(self._response)
+        if self.design.channels or self.design.extras:
+            # Predictors are known only at a curve's own points.
+            fitted = self.fitted().subset(curves).flat(self._response)
+            grid, lines = (np.full((len(data), data.lengths.max()), np.nan) for _ in range(2))
+            place = np.arange(len(t)) - np.searchsorted(curve, curve)
+            grid[curve, place], lines[curve, place] = t, fitted
+        else:
+            grid = self.model.times
+            lines = self.predict(Curves.from_covariates(data.covariates, grid))[
+                "estimate"
+            ].to_numpy()
+        return plots.plot_fitted(
+            *(curve, t, observed, grid, lines.reshape(len(data), -1)),
+            self.design.data.labels(curves) if not isinstance(curves, str) else data.labels(),
+            (data.time_name, self._response),
+        )
+
+    def plot_residual_covariance(self) -> Figure:
+        """The residuals' covariance surface."""
+        surface = self.residual_covariance()
+        return plots.plot_surfaces(
+            surface.index.to_numpy(),
+            {"Residual covariance": surface.to_numpy()},
+            self.design.data.time_name,
+        )
+
+    def plot_r_squared(self) -> Figure:
+        """R² over time."""
+        table = self.r_squared()
+        lines = {"R²": {"": table["r_squared"].to_numpy()}}
+        return plots.plot_lines(table["t"].to_numpy(), lines, self.design.data.time_name)
+
+    def _fitted(self) -> np.ndarray:
+        data, rows = self.design.data, self.design.rows
+        basis, curves = self.model.fitted_curves()
+        channels, (offset, trials) = self.design.flat(data, trials=True)
+        link = np.zeros(data.n_points) if offset is None else offset
+        for channel, own in curves.items():
+            every = np.full((len(data), basis.size), np.nan)
+            every[rows] = own
+            link = link + times(basis.at_points(every, *data.points()), channels[channel])
+        return times(self.model.problem.family.inverse_link(link), trials)
+
+    def _as_curves(self, values: np.ndarray) -> Curves:
+        return self.design.data.with_values({self._response: values})
+
+    def _residual_blocks(self, own_curves: bool = False) -> Iterator[Block]:
+        for block, mean in self.model.fitted_blocks(own_curves):
+            yield block._replace(values=(block.values[0] - mean,))
+
+    def _model_facts(self) -> dict[str, str]:
+        model = self.model
+        chosen = np.isnan(model.problem.smoothing)
+        smoothing = "by REML" if chosen.all() else "partly by REML" if chosen.any() else "fixed"
+        family, facts = model.problem.family, {}
+        if not family.gaussian:
+            kind = "participant-specific" if self.design.random else "population-averaged"
+            facts["Family"] = f"{family.name}; {kind} effects on the {family.link_name} scale"
+        errors = _ERRORS[model.errors]
+        if model.mixed is not None and model.mixed.structure.crossed and model.errors == "robust":
+            errors = "robust, with the levels of {unit} each as a sample"
+        facts |= {
+            "Basis": str(model.problem.spectrum.modes),
+            "Smoothing": smoothing if model.smoothing.any() else "none",
+            "Errors": errors.format(unit=model.units.name, count=model.units.count),
+        }
+        if family.gaussian:
+            facts["Noise SD"] = f"{np.sqrt(self.noise_variance):.4g}"
+        return facts
+
+    def _sections(self) -> list[Section]:
+        notes = [self.model.problem.extrapolation_note(), self.model.problem.separated]
+        averages = self.average()[["term", "estimate", "se", "lower", "upper"]]
+        return [
+            Section("Model", self._model_facts(), notes=list(filter(None, notes))),
+            Section(
+                "Tests of no effect at any time",
+                table=self.tests(),
+                notes=["Significant stretches have a family-wise error rate of 5% for each term."],
+            ),
+            Section(
+                "Coefficients averaged over time, with 95% intervals",
+                table=averages.assign(edf=self.model.edf.round(1)),
+            ),
+        ]
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        tests = [self.test(term) for term in self.design.terms]
+        stretches = [(test.term, *interval) for test in tests for interval in test.intervals]
+        tables = {
+            "coefficients": self.coef(),
+            "tests": self.tests().drop(columns="significant"),
+            "significant": pd.DataFrame(stretches, columns=["term", "start", "stop"]),
+            "averages": self.average(),
+            "r_squared": self.r_squared(),
+        }
+        if not self.model.problem.family.gaussian:
+            tables["coefficients_response"] = self.coef(scale="response")
+        return tables
+
+    def _method_sentences(self) -> list[str]:
+        return [*describe(self.model), NO_SEED]
+
+    def _report_plots(self) -> list[tuple[str, Callable[[], Figure]]]:
+        main, *others = super()._report_plots()
+        if self.model.problem.family.gaussian:
+            return [main, *others]
+        return [main, ("response", partial(self.plot_coefficients, scale="response")), *others]
+
+    @property
+    def _binary_response(self) -> bool:
+        return self.model.problem.family.name == "binomial" and "trials" not in self.design.extras
+
+    def _require_r(self) -> None:
+        from curvemix.regression.in_r.least_squares import packages_for
+
+        require_r(packages_for(self.model.mixed is not None, self.model.kernel is not None))
+
+    def _compare(self) -> Comparison:
+        from curvemix.regression.in_r.least_squares import compare_regression
+
+        return compare_regression(self.model, self.seconds)

@@ -1,1 +1,0 @@
-"""Text and HTML from tables and figures."""

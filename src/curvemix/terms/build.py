@@ -1,0 +1,211 @@
+"""From a formula and curves to a `Design`, leaving out the curves that cannot be used."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.data import Curves
+from curvemix.errors import DataError, DataWarning, FormulaError, OptionError, warn
+from curvemix.terms.coding import fit_coding
+from curvemix.terms.columns import (
+    Column,
+    Grouping,
+    as_factor,
+    check_finite,
+    name_curves,
+    read_column,
+    require_covariates,
+)
+from curvemix.terms.factors import check_names
+from curvemix.terms.pointwise import Channel, Pointwise
+from curvemix.terms.random_terms import build_random_terms
+from curvemix.terms.record import Design, require_curves
+from curvemix.terms.syntax import Expression, Formula, parse, term_name
+
+
+def build_design(
+    formula: str,
+    data: Curves,
+    *,
+    needs: str | Sequence[str] = (),
+    functional: bool = False,
+    offset: str | None = None,
+    trials: str | None = None,
+) -> Design:
+    """Apply `formula` to `data`.
+
+    A curve is left out, with one warning, if it has no observed response, or lacks a covariate
+    that the formula or `needs` names. With `functional`, predictors may vary along curves, and
+    a point that lacks one is left out too. `offset` and `trials` name columns of either kind.
+    """
+    require_curves(data)
+    covariates = list(data.covariates.columns)
+    parsed, extras = _split_extras(parse(formula, data.variables, covariates), offset, trials)
+    terms = [*parsed.fixed, *(term for bar in parsed.bars for term in bar.terms)]
+    expressions = list(dict.fromkeys(expression for term in terms for expression in term))
+    grouping = [*(name for bar in parsed.bars for name in bar.groups), *_names(needs)]
+    varying = [e for e in expressions if functional and set(e.variables) & set(data.variables)]
+    along = list(dict.fromkeys([*varying, *(e for channel in extras.values() for e in channel)]))
+    data.check(
+        [name for e in along for name in e.variables if name in data.variables or not e.code]
+    )
+    for expression in varying:
+        if leaked := set(expression.variables) & set(parsed.responses):
+            raise FormulaError(f"The response {leaked.pop()!r} cannot also be a predictor.")
+    expressions = [expression for expression in expressions if expression not in varying]
+    names = [name for expression in expressions for name in expression.variables]
+    names += [name for each in along for name in each.variables if name not in data.variables]
+    names = list(dict.fromkeys([*names, *grouping]))
+    require_covariates(data, names)
+    for expression in [*expressions, *along]:
+        check_names(expression, [*covariates, *data.variables])
+
+    whole = {name: read_column(data, name) for name in names}
+    read = list(dict.fromkeys(n for e in along for n in e.variables if n in data.variables))
+    # Several responses may be observed at different times, so each counts on its own.
+    counts = observed = np.sum([data.observed_counts([y, *read]) for y in parsed.responses], axis=0)
+    if read and (counts < data.lengths).any():
+        observed = data.observed_counts(parsed.responses)
+    rows, left_out = _usable_curves(data, observed, counts, whole)
+    n_unpredictable = int((observed - counts)[rows].sum())
+    if n_unpredictable:
+        warn(
+            f"Left out {n_unpredictable:,} observed points at which {' or '.join(map(repr, read))} "
+            f"is missing, in {name_curves(data, rows[(observed > counts)[rows]])}.",
+            DataWarning,
+        )
+    columns = _used_columns(data, rows, whole, expressions)
+    coding, x = fit_coding(
+        parsed.fixed, columns, len(rows), lambda at: name_curves(data, rows[at]), "the fixed terms"
+    )
+    constant = np.zeros(x.shape[1], dtype=bool)
+    for term in parsed.fixed:
+        constant[list(coding.terms[term_name(term)])] = set(term) in map(set, parsed.constant)
+    random = build_random_terms(parsed.bars, data, rows, columns)
+    owners = [coding.channels(), *(term.channels() for term in random)]
+    channels = tuple(dict.fromkeys(channel for owner in owners for channel in owner if channel))
+    pointwise = Pointwise.learn(along, data)
+    source, sources = pointwise.attach([*channels, *extras.values()], data)
+    return Design(
+        formula=formula,
+        responses=parsed.responses,
+        data=data,
+        rows=rows,
+        counts=counts[rows],
+        left_out=left_out,
+        columns=coding.columns,
+        x=x,
+        terms=coding.terms,
+        categorical=frozenset(
+            term_name(term)
+            for term in parsed.fixed
+            if any(coding.factors[expression].levels for expression in term)
+        ),
+        constant=constant,
+        random=random,
+        n_unpredictable=n_unpredictable,
+        _coding=coding,
+        _channels=channels,
+        _extras=extras,
+        _pointwise=pointwise,
+        _source=(source, sources),
+    )
+
+
+def group_codes(design: Design, name: str | Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The group of each used curve, and the groups' labels in order of first appearance.
+
+    Several columns are crossed, with labels such as ``"a:1"``.
+    """
+    names = _names(name)
+    if not names:
+        raise OptionError("Name at least one grouping column.")
+    require_covariates(design.data, names)
+    grouping = Grouping.of(design.data, names, design.rows)
+    return grouping.codes, grouping.levels()
+
+
+def _split_extras(
+    parsed: Formula, offset: str | None, trials: str | None
+) -> tuple[Formula, dict[str, Channel]]:
+    """Take ``offset(...)`` out of the fixed terms, and list it with the columns given by option."""
+
+    def column(name: str) -> Channel:
+        (name,) = _names(name)
+        return (Expression(name, None, ((name, name),)),)
+
+    offsets = [t for t in parsed.fixed if any((e.code or "").startswith("offset(") for e in t)]
+    if any(len(term) > 1 for term in offsets):
+        raise FormulaError("An offset has no coefficient, so it cannot be in an interaction.")
+    fixed = tuple(term for term in parsed.fixed if term not in offsets)
+    if not fixed:
+        raise FormulaError("The formula has nothing but an offset. Add a term, or keep the 1.")
+    offsets += [] if offset is None else [column(offset)]
+    extras = {f"offset {position}": term for position, term in enumerate(offsets)}
+    if trials is not None:
+        extras["trials"] = column(trials)
+    return replace(parsed, fixed=fixed), extras
+
+
+def _names(names: object) -> list[str]:
+    listed: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise OptionError(
+            f"Give a column's name or a list of names, not this {type(names).__name__}."
+        )
+    return listed
+
+
+def _usable_curves(
+    data: Curves, observed: np.ndarray, counts: np.ndarray, columns: Mapping[str, Column]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    lacking = {"no observed values": observed == 0}
+    lacking |= {f"missing covariate {name!r}": pd.isna(values) for name, values in columns.items()}
+    lacking["no point with every functional predictor"] = counts == 0
+    usable = np.ones(data.n_curves, dtype=bool)
+    left_out = {}
+    for reason, mask in lacking.items():
+        if (mask & usable).any():
+            left_out[reason] = np.flatnonzero(mask & usable)
+            usable &= ~mask
+    rows = np.flatnonzero(usable)
+    reasons = "; ".join(
+        f"{len(out)} with {reason} ({name_curves(data, out)})" for reason, out in left_out.items()
+    )
+    if not rows.size:
+        raise DataError(
+            f"No curves are left to fit: {reasons or 'the data hold none'}. Fill in the values, "
+            "or remove the variable concerned from the model."
+        )
+    if left_out:
+        lost = data.n_curves - len(rows)
+        warn(f"Left out {lost} of {data.n_curves} curves: {reasons}.", DataWarning)
+    return rows, left_out
+
+
+def _used_columns(
+    data: Curves, rows: np.ndarray, whole: Mapping[str, Column], expressions: Sequence[Expression]
+) -> dict[str, Column]:
+    """The checked covariates of the terms, on the curves used."""
+
+    def where(positions: np.ndarray) -> str:
+        return name_curves(data, rows[positions])
+
+    columns = {}
+    for name in dict.fromkeys(name for expression in expressions for name in expression.variables):
+        values = whole[name][rows]
+        check_finite(name, values, where)
+        if values.dtype.kind == "O" and not isinstance(values, pd.Categorical):
+            # Booleans that had missing values are held as objects.
+            values = values.astype(bool) if isinstance(values[0], bool) else values
+        columns[name] = as_factor(values) if values.dtype.kind == "O" else values
+    for expression in expressions:
+        if not (expression.code or "").startswith("C("):
+            # A stray word must not turn numbers into a factor.
+            data.check([name for name in expression.variables if columns[name].dtype.kind == "O"])
+    return columns

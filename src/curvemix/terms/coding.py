@@ -1,0 +1,271 @@
+"""From terms to a matrix, with a record that codes new curves in the same way.
+
+Columns and their names are those of formulaic's model matrices. They are assembled here so that
+the size is known before anything is built, and no row or level is dropped silently.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from curvemix.errors import DataError, FormulaError, unknown_name
+from curvemix.terms.columns import Column, Namer, conform, name_curves, read_column
+from curvemix.terms.factors import Block, Factor, fit_factor
+from curvemix.terms.rank import check_rank
+from curvemix.terms.syntax import Expression, Term, term_name
+
+if TYPE_CHECKING:
+    from curvemix.data import Curves
+
+MAX_COLUMNS = 500
+
+Product = tuple[tuple[Expression, Block], ...]  # the row-wise Kronecker product of some blocks
+_Scope = dict[Expression, bool]  # the factors of a product, and whether each is reduced
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """How covariates become columns."""
+
+    columns: tuple[str, ...]
+    terms: dict[str, tuple[int, ...]]
+    factors: dict[Expression, Factor]
+    products: tuple[Product, ...]
+    fitted: dict[str, Column]  # the covariates that the terms read, on the fitted curves
+    varying: frozenset[Expression]  # those that vary along a curve; they count as 1 in the matrix
+
+    def encode(self, new: Curves) -> np.ndarray:
+        """The matrix of new curves."""
+        for name in self.fitted:
+            if name not in new.covariates:
+                cause = "varies within" if name in new.variables else "is not a column of"
+                raise DataError(
+                    f"{name!r} {cause} the new curves. The model needs one value per curve of: "
+                    f"{', '.join(map(repr, self.fitted))}."
+                )
+        given = {name: read_column(new, name) for name in self.fitted}
+        return self._matrix(given, new.n_curves, lambda rows: name_curves(new, rows))
+
+    def average_row(self, values: Mapping[str, Any], n: int) -> np.ndarray:
+        """The mean row of the `n` fitted curves, with the named covariates set to `values`."""
+        given = {}
+        for name, value in values.items():
+            if name not in self.fitted:
+                raise FormulaError(unknown_name("covariate of the model", name, self.fitted))
+            if not pd.api.types.is_scalar(value):
+                raise DataError(f"Give one value for {name!r}, not {value!r}.")
+            given[name] = pd.Series([value]).to_numpy().repeat(n)
+        return self._matrix(given, n, lambda rows: "the values given").mean(axis=0)
+
+    def channels(self) -> list[tuple[Expression, ...]]:
+        """For each column, the expressions that multiply it along a curve."""
+        return _channels(self.products, self.varying)
+
+    def baselines(self) -> set[str]:
+        """The names that reference levels would have as columns. Their coefficients are zero."""
+        names: set[str] = set()
+        for parts in self.products:
+            choices = [(*b.names, b.baseline) if b.baseline else b.names for _, b in parts]
+            names.update(":".join(choice) for choice in product(*choices) if choice)
+        return names.difference(self.columns)
+
+    def margins(self) -> tuple[tuple[int, ...], ...]:
+        """For each column, those that leak into it when a numeric covariate's origin moves."""
+        scopes = [
+            frozenset(power for key, _ in parts for power in _powers(key))
+            for parts in self.products
+            for _ in range(prod(len(block.names) for _, block in parts))
+        ]
+        numeric = {
+            power for key, f in self.factors.items() if not f.levels for power in _powers(key)
+        }
+        found = {
+            scope: tuple(
+                position
+                for position, other in enumerate(scopes)
+                if other and other < scope and scope - other <= numeric
+            )
+            for scope in set(scopes)
+        }
+        return tuple(found[scope] for scope in scopes)
+
+    def _matrix(self, given: Mapping[str, Column], n: int, where: Namer) -> np.ndarray:
+        columns = self.fitted | {
+            name: conform(name, column, self.fitted[name], where) for name, column in given.items()
+        }
+        for expression, factor in self.factors.items():
+            if not factor.reusable and any(name in given for name in expression.variables):
+                raise FormulaError(
+                    f"{expression.name} depends on the other curves, so it cannot be applied to "
+                    "new values. Use center() or scale(), or make it a column before fitting."
+                )
+        values = {
+            key: np.ones((n, 1)) if key in self.varying else factor.values(columns, where)
+            for key, factor in self.factors.items()
+        }
+        return _assemble(self.products, values, n, self.columns, where)
+
+
+def _powers(expression: Expression) -> list[tuple[str, int]]:
+    """``I(x ** 2)`` as the product of two copies of x, into which x leaks like any margin."""
+    power = re.fullmatch(r"I\(\s*\w+\s*\*\*\s*([2-9])\s*\)", expression.code or "")
+    if power and expression.variables:
+        return [(expression.variables[0], copy) for copy in range(int(power[1]))]
+    return [(expression.name if expression.code else expression.variables[0], 0)]
+
+
+def fit_coding(
+    terms: Sequence[Term],
+    columns: Mapping[str, Column],
+    n: int,
+    where: Namer,
+    place: str,
+) -> tuple[Coding, np.ndarray]:
+    """Learn the coding of `terms` and give their checked matrix. `place` names them in errors.
+
+    An expression that reads anything beyond `columns` varies along curves.
+    """
+    factors, values, varying = {}, {}, set()
+    for expression in dict.fromkeys(factor for term in terms for factor in term):
+        if all(name in columns for name in expression.variables):
+            factors[expression], values[expression] = fit_factor(expression, columns, where)
+        else:
+            varying.add(expression)
+            factors[expression] = Factor(expression, Block((expression.name,)))
+            values[expression] = np.ones((n, 1))
+
+    products: list[Product] = []
+    positions: dict[str, tuple[int, ...]] = {}
+    width = 0
+    for term, own in zip(terms, _products(terms, factors), strict=True):
+        start = width
+        width += sum(prod(len(block.names) for _, block in parts) for parts in own)
+        if width > MAX_COLUMNS:
+            raise FormulaError(
+                f"With {term_name(term)!r}, {place} have {width} columns; the limit is "
+                f"{MAX_COLUMNS}. Remove interactions, or merge levels."
+            )
+        if width == start:
+            raise FormulaError(
+                f"The term {term_name(term)!r} is aliased with the terms before it. Remove it."
+            )
+        products += own
+        positions[term_name(term)] = tuple(range(start, width))
+
+    # As in R, the first factor of a product varies fastest.
+    names = tuple(
+        ":".join(reversed(choice)) or "Intercept"
+        for parts in products
+        for choice in product(*(block.names for _, block in reversed(parts)))
+    )
+    if len(set(names)) < width:
+        twice = next(name for name in names if names.count(name) > 1)
+        raise FormulaError(f"Two columns would be named {twice!r}. Rename the covariate or level.")
+    matrix = _assemble(products, values, n, names, where)
+    spreads, channels = _spreads(products, values), _channels(products, varying)
+    # Columns on different channels can be told apart only once the curves are read.
+    for channel in dict.fromkeys(channels):
+        mine = [position for position, other in enumerate(channels) if other == channel]
+        places = {
+            term: tuple(mine.index(i) for i in at if i in mine) for term, at in positions.items()
+        }
+        part = matrix if len(mine) == width else matrix[:, mine]
+        check_rank(part, spreads[mine], [names[i] for i in mine], places, place)
+    matrix.flags.writeable = False
+    read = {name: columns[name] for key in factors if key not in varying for name in key.variables}
+    return Coding(names, positions, factors, tuple(products), read, frozenset(varying)), matrix
+
+
+def _channels(
+    products: Sequence[Product], varying: Collection[Expression]
+) -> list[tuple[Expression, ...]]:
+    return [
+        tuple(sorted((key for key, _ in parts if key in varying), key=lambda key: key.name))
+        for parts in products
+        for _ in range(prod(len(block.names) for _, block in parts))
+    ]
+
+
+def _products(
+    terms: Sequence[Term], factors: Mapping[Expression, Factor]
+) -> Iterator[list[Product]]:
+    """For each term, products that span what the earlier terms do not."""
+    spanned: set[frozenset[Expression]] = set()
+    for term in terms:
+        # A factor that spans the intercept is its reduced coding plus a constant.
+        choices = [(key, None) if factors[key].reduced else (key,) for key in term]
+        scopes: list[_Scope] = []
+        for choice in product(*choices):
+            scope = {key: factors[key].reduced is not None for key in choice if key is not None}
+            if frozenset(scope) not in spanned:
+                spanned.add(frozenset(scope))
+                scopes.append(scope)
+        yield [
+            tuple(
+                (key, (factors[key].reduced if reduced else None) or factors[key].full)
+                for key, reduced in scope.items()
+            )
+            for scope in _merge(scopes)
+        ]
+
+
+def _merge(scopes: list[_Scope]) -> list[_Scope]:
+    """Apply ``rest + rest:reduced = rest:full`` until it no longer applies."""
+    merged: list[_Scope] = []
+    for scope in sorted(scopes, key=len):
+        for rest in merged:
+            extra = [key for key in scope if key not in rest]
+            if len(extra) == 1 and scope[extra[0]] and rest.items() < scope.items():
+                others = [other for other in merged if other is not rest]
+                merged = _merge([*others, scope | {extra[0]: False}])
+                break
+        else:
+            merged.append(scope)
+    return merged
+
+
+def _assemble(
+    products: Sequence[Product],
+    values: Mapping[Expression, np.ndarray],
+    n: int,
+    names: Sequence[str],
+    where: Namer,
+) -> np.ndarray:
+    matrix = np.empty((n, len(names)))
+    start = 0
+    for parts in products:
+        columns = np.ones((n, 1))
+        for key, block in parts:
+            own = values[key][:, block.first :] if block.table is None else block.table[values[key]]
+            with np.errstate(over="ignore", invalid="ignore"):
+                columns = (own[:, :, None] * columns[:, None, :]).reshape(n, -1)
+        if len(parts) > 1 and not np.isfinite(columns).all():
+            bad = np.flatnonzero(~np.isfinite(columns).all(axis=1))
+            raise DataError(f"{names[start]} overflows in {where(bad)}. Rescale its covariates.")
+        matrix[:, start : start + columns.shape[1]] = columns
+        start += columns.shape[1]
+    return matrix
+
+
+def _spreads(products: Sequence[Product], values: Mapping[Expression, np.ndarray]) -> np.ndarray:
+    """The size of each column, in a way that no covariate's origin affects."""
+    spreads = []
+    for parts in products:
+        spread = np.ones(1)
+        for key, block in parts:
+            if block.table is None:
+                numbers = np.ascontiguousarray(values[key][:, block.first :].T)
+                own = np.abs(numbers - numbers.mean(axis=1, keepdims=True)).mean(axis=1)
+            else:
+                own = np.abs(block.table).mean(axis=0)
+            spread = np.outer(own, spread).ravel()
+        spreads.append(spread)
+    return np.concatenate(spreads)

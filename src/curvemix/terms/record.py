@@ -1,0 +1,151 @@
+"""The design of a model: which curves it uses, and their fixed and random columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from curvemix.data import Curves
+from curvemix.errors import DataError, OptionError
+from curvemix.linalg import chunks
+from curvemix.linalg.regressors import Points
+from curvemix.terms.coding import Coding
+from curvemix.terms.contrasts import contrast_vector
+from curvemix.terms.pointwise import Channel, Pointwise, read_points
+from curvemix.terms.random_terms import RandomTerm
+
+
+class Extras(NamedTuple):
+    """What the model reads at each point besides the response and predictors."""
+
+    offset: np.ndarray | None
+    trials: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula applied to curves.
+
+    Attributes:
+        formula: The formula as given.
+        responses: The functional variables on its left side.
+        data: The curves as given, with those left out.
+        rows: (n_used,) indices of the curves used.
+        counts: (n_used,) observed points of each, summed over the responses.
+        left_out: Indices of the other curves, each under the first reason that applies.
+        columns: Names of the columns of `x`.
+        x: (n_used, p) fixed design, uncentred and read-only. A column with a functional
+            predictor holds only the scalar that multiplies it.
+        terms: The positions of each term's columns.
+        categorical: The terms that involve a factor.
+        constant: (p,) whether a column's coefficient is held constant over time.
+        random: One record for each grouping factor.
+        n_unpredictable: Observed points of the curves used that lack a functional predictor.
+    """
+
+    formula: str
+    responses: tuple[str, ...]
+    data: Curves = field(repr=False)
+    rows: np.ndarray = field(repr=False)
+    counts: np.ndarray = field(repr=False)
+    left_out: dict[str, np.ndarray] = field(repr=False)
+    columns: tuple[str, ...]
+    x: np.ndarray = field(repr=False)
+    terms: dict[str, tuple[int, ...]] = field(repr=False)
+    categorical: frozenset[str] = field(repr=False)
+    constant: np.ndarray = field(repr=False)
+    random: tuple[RandomTerm, ...]
+    n_unpredictable: int = field(repr=False)
+    _coding: Coding = field(repr=False)
+    _channels: tuple[Channel, ...] = field(repr=False)
+    _extras: dict[str, Channel] = field(repr=False)
+    _pointwise: Pointwise = field(repr=False)
+    _source: tuple[Curves, list[str]] = field(repr=False)
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The names of the functional predictors, and of their products, that columns use."""
+        return tuple(":".join(each.name for each in channel) for channel in self._channels)
+
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """Which of ``"offset"`` and ``"trials"`` the model reads."""
+        return tuple(dict.fromkeys(name.split()[0] for name in self._extras))
+
+    def channel_of(self, term: RandomTerm | None = None) -> np.ndarray:
+        """For each fixed column, or each of a random term's: 0, or 1 + its place in `channels`."""
+        own = self._coding.channels() if term is None else term.channels()
+        return np.array([(((), *self._channels)).index(channel) for channel in own], np.intp)
+
+    def points(self, rows: np.ndarray | slice = slice(None)) -> Iterator[tuple[Points, Extras]]:
+        """The response and channels of some of the curves used, with their offset and trials."""
+        source, names = self._source
+        gappy = source.grid is None or bool((self.counts < len(source.grid)).any())
+        names = [self.responses[0], *names]
+        blocks = read_points(source, names, len(self._channels), self.rows[rows], gappy)
+        extras = tuple(self._extras)
+        return chunks.each(lambda pair: (pair[0], _named(extras, pair[1])), blocks)
+
+    def observed_points(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each observation of a variable: its curve among those used, its time and its value."""
+        curves, pieces = np.arange(len(self.rows)), []
+        for rows, times, (values,) in self.data.blocks(name, self.rows):
+            seen = np.nonzero(~np.isnan(values))
+            own_times = np.broadcast_to(times, values.shape)[seen]
+            pieces.append((curves[rows][seen[0]], own_times, values[seen].astype(float)))
+        curve, t, y = map(np.concatenate, zip(*pieces, strict=True))
+        return curve, t, y
+
+    def flat(self, new: Curves, trials: bool = False) -> tuple[list[np.ndarray | None], Extras]:
+        """The channels, the offset and, if asked for, the trials, at some curves' points."""
+        extras = [own for name, own in self._extras.items() if trials or name != "trials"]
+        source, names = self._pointwise.attach([*self._channels, *extras], new)
+        values, count = [source.flat(name) for name in names], len(self._channels)
+        return [None, *values[:count]], _named(tuple(self._extras), values[count:])
+
+    def without_curves(self) -> Design:
+        """A copy that is light enough to send to other processes, and cannot read points."""
+        data = self.data.select()
+        return replace(self, data=data, _source=(data, []))
+
+    @property
+    def margins(self) -> tuple[tuple[int, ...], ...]:
+        """For each column, those that leak into it when a numeric covariate's origin moves."""
+        return self._coding.margins()
+
+    def encode(self, new: Curves) -> np.ndarray:
+        """The (n_new, p) fixed design of new curves, with the fit's levels and transforms."""
+        require_curves(new)
+        return self._coding.encode(new)
+
+    def encode_row(self, values: Mapping[str, Any]) -> np.ndarray:
+        """The (p,) design row at `values`, averaged over the fitted curves' other covariates."""
+        if not isinstance(values, Mapping):
+            raise OptionError(f"Give a dict such as {{'group': 'b'}}, not {values!r}.")
+        return self._coding.average_row(values, len(self.rows))
+
+    def contrast_vector(self, expression: str | Mapping[str, float]) -> np.ndarray:
+        """The (p,) weights of ``"group[T.b] - group[T.c]"``, or of a dict of weights.
+
+        A factor's first level, such as ``group[T.a]``, counts as zero.
+        """
+        return contrast_vector(expression, self.columns, self._coding.baselines())
+
+
+def _named(names: Sequence[str], values: Sequence[np.ndarray]) -> Extras:
+    named = dict(zip(names, values, strict=False))
+    trials = named.pop("trials", None)
+    return Extras(reduce(add, named.values()) if named else None, trials)
+
+
+def require_curves(data: object) -> None:
+    if not isinstance(data, Curves):
+        raise DataError(
+            f"The data must be Curves, not {type(data).__name__}. Make them with "
+            "Curves.from_long, Curves.from_wide or Curves.from_arrays."
+        )
