@@ -3,5 +3,17 @@
 from curvemix.terms.build import build_design, group_codes
 from curvemix.terms.random_terms import RandomTerm
 from curvemix.terms.record import Design, Extras
+from curvemix.terms.sampling import sampling_weights
+from curvemix.terms.units import Units, find_units, unit_column
 
-__all__ = ["Design", "Extras", "RandomTerm", "build_design", "group_codes"]
+__all__ = [
+    "Design",
+    "Extras",
+    "RandomTerm",
+    "Units",
+    "build_design",
+    "find_units",
+    "group_codes",
+    "sampling_weights",
+    "unit_column",
+]

@@ -41,6 +41,7 @@ class Coding:
     products: tuple[Product, ...]
     fitted: dict[str, Column]  # the covariates that the terms read, on the fitted curves
     varying: frozenset[Expression]  # those that vary along a curve; they count as 1 in the matrix
+    expressions: dict[str, Term]  # the factors of each term, as the formula gives them
 
     def encode(self, new: Curves) -> np.ndarray:
         """The matrix of new curves."""
@@ -181,7 +182,9 @@ def fit_coding(
         check_rank(part, spreads[mine], [names[i] for i in mine], places, place)
     matrix.flags.writeable = False
     read = {name: columns[name] for key in factors if key not in varying for name in key.variables}
-    return Coding(names, positions, factors, tuple(products), read, frozenset(varying)), matrix
+    named = {term_name(term): term for term in terms}
+    coding = Coding(names, positions, factors, tuple(products), read, frozenset(varying), named)
+    return coding, matrix
 
 
 def _channels(

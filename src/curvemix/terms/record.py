@@ -16,6 +16,7 @@ from curvemix.linalg import chunks
 from curvemix.linalg.regressors import Points
 from curvemix.terms.coding import Coding
 from curvemix.terms.contrasts import contrast_vector
+from curvemix.terms.hypotheses import differences, independent_rows
 from curvemix.terms.pointwise import Channel, Pointwise, read_points
 from curvemix.terms.random_terms import RandomTerm
 
@@ -135,6 +136,25 @@ class Design:
         A factor's first level, such as ``group[T.a]``, counts as zero.
         """
         return contrast_vector(expression, self.columns, self._coding.baselines())
+
+    def differences(self, term: str, means: np.ndarray | None = None) -> np.ndarray:
+        """(m, p) individual effects of a term, such as the differences between marginal means.
+
+        Other factors are averaged with equal weights, and other numbers held at their means.
+        `means` gives those of `channels`, which are otherwise held at zero.
+        """
+        given = () if means is None else zip(self._channels, means, strict=True)
+        single = {channel[0]: mean for channel, mean in given if len(channel) == 1}
+        return differences(self._coding, term, single)
+
+    def hypothesis(self, term: str, means: np.ndarray | None = None) -> np.ndarray:
+        """(r, p) independent rows of `differences`, all zero when the term has no effect."""
+        return independent_rows(self.differences(term, means))
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The scalar covariates that the fixed terms read."""
+        return tuple(self._coding.fitted)
 
 
 def _named(names: Sequence[str], values: Sequence[np.ndarray]) -> Extras:
