@@ -28,3 +28,9 @@ def cd4() -> Curves:
     """refund's sparse CD4 `count`, by month since seroconversion."""
     columns = call_r(Path(__file__).with_suffix(".R"), "cd4").value
     return Curves.from_arrays({"count": columns["count"]}, columns["month"])
+
+
+def content() -> Curves:
+    """refund's growth of 197 children: `zlen`, length for age, by `agedays`, with sex `ma1fe0`."""
+    table = pd.DataFrame(dict(call_r(Path(__file__).with_suffix(".R"), "content").value))
+    return Curves.from_long(table, time="agedays", curve="id")
