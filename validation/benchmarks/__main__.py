@@ -10,12 +10,18 @@ from time import perf_counter
 from validation.benchmarks import timing
 
 TABLES = ["features", "peers", "fosr", "concurrent", "fmm", "components", "sparse_mfpca", "crossed"]
+# Parts whose module has another name.
+MODULES = {"tests": "curve_test"}
 # These lay out their own tables, and get a process each.
 COMMANDS = {"factor": ["--repeats", "1"], "cohort": []}
 
 
+def module_path(name):
+    return f"{__package__}.{MODULES.get(name, name)}"
+
+
 def run(name, repeats, environment):
-    path = f"{__package__}.{name}"
+    path = module_path(name)
     if name in COMMANDS:
         command = [sys.executable, "-m", path, *COMMANDS[name]]
         return subprocess.run(command, env=environment).returncode == 0
@@ -24,7 +30,7 @@ def run(name, repeats, environment):
 
 
 def main():
-    known = [name for name in (*TABLES, *COMMANDS) if find_spec(f"{__package__}.{name}")]
+    known = [name for name in (*TABLES, *MODULES, *COMMANDS) if find_spec(module_path(name))]
     given = timing.options(__doc__, f"any of {', '.join(known)}; by default, all")
     if unknown := [name for name in given.names if name not in known]:
         raise SystemExit(f"No benchmark is called {unknown[0]}. Choose from {', '.join(known)}.")

@@ -32,6 +32,10 @@ Timer = Callable[[], float]
 """Does the work once, and returns the seconds that count."""
 
 
+class Skipped(Exception):
+    """Raised by `prepare` when an optional peer is absent. It is not a failure."""
+
+
 @dataclass(frozen=True)
 class Benchmark:
     """One task. `prepare` makes its data, untimed, and returns our timer and any peer's."""
@@ -88,6 +92,8 @@ def report(benchmarks: Sequence[Benchmark], packages: Sequence[str], repeats: in
     for benchmark in benchmarks:
         try:
             row = _judge(benchmark, *_measure(benchmark, repeats))
+        except Skipped as reason:
+            row = {"Task": benchmark.name, "Peer": f"skipped, {reason}"}
         except (Exception, SystemExit) as error:
             reason = " ".join(f"{type(error).__name__}: {error}".replace("|", "/").split())
             row = {"Task": benchmark.name, "Verdict": f"FAILED, {reason[:200]}"}
