@@ -25,6 +25,7 @@
 #   family     "gaussian"; or "binomial" or "poisson", whose deviance replaces the sum of squares.
 #   offset     NULL, or a known part of the link, laid out like y.
 #   trials     NULL, or the number of trials of which y counts the successes, laid out like y.
+#   weights    NULL, or each point's weight in the sum of squares or deviance, laid out like y.
 #
 # Value: a list. Its terms are the intercept, if any, and then the columns of x.
 #   estimate, se     (times x terms)
@@ -43,8 +44,8 @@
 # What pffr cannot express goes to fosr_mgcv with the same basis.
 fosr_pffr <- function(x, y, time, at, k, curve = NULL, constant = FALSE, intercept = TRUE,
                       lambda = NULL, start = NULL, knots = NULL, algorithm = "auto",
-                      family = "gaussian", offset = NULL, trials = NULL) {
-  data <- gather_data(x, y, time, curve, constant, intercept, family, offset, trials)
+                      family = "gaussian", offset = NULL, trials = NULL, weights = NULL) {
+  data <- gather_data(x, y, time, curve, constant, intercept, family, offset, trials, weights)
   lambda <- per_curve_term(lambda, data, "lambda")
   spline <- p_spline(data$time, k, knots)
   unpenalised <- lambda %in% 0
@@ -52,7 +53,8 @@ fosr_pffr <- function(x, y, time, at, k, curve = NULL, constant = FALSE, interce
   # Its concurrent terms need a grid, and a coefficient that varies.
   if (!intercept || (any(unpenalised) && !all(unpenalised)) || !fits_pffr(data)) {
     return(fosr_mgcv(x, y, time, spline$basis(time), spline$basis(at), spline$penalty, curve,
-                     constant, intercept, lambda, start, algorithm, family, offset, trials))
+                     constant, intercept, lambda, start, algorithm, family, offset, trials,
+                     weights))
   }
 
   algorithm <- choose_algorithm(algorithm, data, k)
@@ -77,8 +79,8 @@ fosr_pffr <- function(x, y, time, at, k, curve = NULL, constant = FALSE, interce
 # time, and `penalty` is P, or NULL for none.
 fosr_mgcv <- function(x, y, time, basis, basis_at, penalty, curve = NULL, constant = FALSE,
                       intercept = TRUE, lambda = NULL, start = NULL, algorithm = "auto",
-                      family = "gaussian", offset = NULL, trials = NULL) {
-  data <- gather_data(x, y, time, curve, constant, intercept, family, offset, trials)
+                      family = "gaussian", offset = NULL, trials = NULL, weights = NULL) {
+  data <- gather_data(x, y, time, curve, constant, intercept, family, offset, trials, weights)
   if (nrow(basis) != length(time)) stop("basis needs one row per element of time")
   if (ncol(basis_at) != ncol(basis)) stop("basis and basis_at need the same columns")
   lambda <- per_curve_term(lambda, data, "lambda")
@@ -97,7 +99,7 @@ fosr_mgcv <- function(x, y, time, basis, basis_at, penalty, curve = NULL, consta
   settings <- list(formula = stats::reformulate(c("0", names(blocks)), "y"), data = quote(frame),
                    method = "REML", control = tight_control(family), family = data$family)
   settings$offset <- data$offset
-  settings$weights <- data$trials
+  settings$weights <- data$weights
   fit_with <- function(more) {
     if (any(penalised)) {
       values <- eigen(penalty, symmetric = TRUE, only.values = TRUE)$values
@@ -139,7 +141,8 @@ fosr_usual <- function(x, y, time, at, curve = NULL, constant = FALSE, intercept
 # ---- Data ---------------------------------------------------------------------------------------
 
 # Check the input and keep what was observed. `point` indexes the `time` given.
-gather_data <- function(x, y, time, curve, constant, intercept, family, offset, trials) {
+gather_data <- function(x, y, time, curve, constant, intercept, family, offset, trials,
+                        weights = NULL) {
   family <- match.arg(family, c("gaussian", "binomial", "poisson"))
   if (!all(c(length(offset), length(trials)) %in% c(0, length(y)))) {
     stop("offset and trials need a value for each y")
@@ -149,7 +152,10 @@ gather_data <- function(x, y, time, curve, constant, intercept, family, offset, 
     offset <- NULL
   }
   # With no trials the proportion is NaN, and the point is left out.
-  if (!is.null(trials)) y <- y / as.vector(trials)
+  if (!is.null(trials)) {
+    y <- y / as.vector(trials)
+    weights <- as.vector(trials) * (if (is.null(weights)) 1 else as.vector(weights))
+  }
   dense <- is.null(curve)
   time <- as.vector(time)
   if (dense) {
@@ -192,13 +198,13 @@ gather_data <- function(x, y, time, curve, constant, intercept, family, offset, 
        cube = if (dense && any(along)) cube[used, order(time), , drop = FALSE],
        varying = c(if (intercept) TRUE, !constant),
        curve = match(curve[seen], used), point = point[seen], time = time[point[seen]],
-       family = family, offset = as.vector(offset[seen]), trials = as.vector(trials[seen]),
+       family = family, offset = as.vector(offset[seen]), weights = as.vector(weights[seen]),
        value = as.vector(y[seen]), grid = if (dense) sort(time),
        matrix = if (dense) y[used, order(time), drop = FALSE])
 }
 
 fits_pffr <- function(data) {
-  if (!is.null(data$offset) || !is.null(data$trials)) return(FALSE)
+  if (!is.null(data$offset) || !is.null(data$weights)) return(FALSE)
   !any(data$along) || (!is.null(data$matrix) && !any(data$along & data$constant))
 }
 

@@ -131,7 +131,7 @@ def test_a_used_fit_can_be_pickled(missing):
 
 def test_plots_show_the_tables():
     fit = trials().fit()
-    t = fit.model.times
+    t = fit.model.fit.sampling.path
     lines = np.array(fit.plot("random_effects").axes[1].collections[0].get_segments())
     assert_allclose(lines[..., 1].ravel(), fit.random_effects(t).query("term == 'x'").estimate)
     assert_allclose(fit.plot("variance").axes[1].lines[0].get_ydata(), fit.icc(t).icc)

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from curvemix.inference.leverage import Leverage
+from curvemix.inference.maximum import multiplicity
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from curvemix.inference.estimate import t_quantile
-from curvemix.inference.leverage import Leverage
-from curvemix.inference.maximum import multiplicity
+from curvemix.inference.max_t import t_quantile
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.time_sums import sum_by_time
 

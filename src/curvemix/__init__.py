@@ -31,6 +31,7 @@ _LAZY = {
     "regression.estimators": "concurrent fmm fosr",
     "regression.results.concurrent": "ConcurrentResult",
     "regression.results.mixed": "MixedResult",
+    "regression.results.tables": "CurveTest",
     "regression.results.regression": "RegressionResult",
 }
 
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from curvemix.regression.results.concurrent import ConcurrentResult
     from curvemix.regression.results.mixed import MixedResult
     from curvemix.regression.results.regression import RegressionResult
+    from curvemix.regression.results.tables import CurveTest
 else:
 
     def __getattr__(name: str) -> object:
@@ -70,6 +72,7 @@ __all__ = [
     "ComparisonWarning",
     "ConcurrentResult",
     "ConvergenceError",
+    "CurveTest",
     "CurvemixError",
     "CurvemixWarning",
     "Curves",

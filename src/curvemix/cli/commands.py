@@ -37,6 +37,7 @@ def curvemix() -> None:
 @click.option("--offset", metavar="COLUMN", help="Added on the link scale, as log exposure.")
 @flags.choice("--errors", "robust independent gls model", "Standard errors. [default: robust]")
 @flags.listed("--cluster", metavar="COLUMNS", help="Independent units, without random terms.")
+@click.option("--no-cluster", is_flag=True, default=None, help="Take the curves as independent.")
 @flags.choice("--covariance", "smooth unstructured", "Of random curves. [default: smooth]")
 @flags.choice("--residual", "smooth white ar1", "With random terms. [default: smooth]")
 @click.option("--random-basis", type=int, metavar="K", help="How many splines for random curves.")

@@ -130,6 +130,10 @@ def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     if "cyclic" in given:
         given["basis"] = Cyclic(given.get("basis"), period=given.pop("cyclic"))
+    if given.pop("no_cluster", False):
+        if "cluster" in given:
+            raise OptionError("Give --cluster or --no-cluster, not both.")
+        given["cluster"] = False
     if counts := given.get("n_components"):
         given["n_components"] = counts[0] if len(counts) == 1 else tuple(counts)
     return given

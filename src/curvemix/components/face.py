@@ -31,11 +31,13 @@ from curvemix.components.shapes import DEFAULT_PVE, choose_rank, quadrature
 from curvemix.errors import FitWarning, ModelError, warn
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.chunks import map_chunks
-from curvemix.linalg.penalised import LeastSquares, fit_penalised
+from curvemix.linalg.penalised import NormalEquations, fit_penalised
 from curvemix.linalg.residuals import Projections
 from curvemix.linalg.spectrum import diagonalise
 from curvemix.progress import Progress
+from curvemix.regression.aliasing import warn_of_blind_spots
 from curvemix.regression.set_up import set_up
+from curvemix.terms import find_units
 from curvemix.terms.standardise import standardise
 
 _SIZES = (200, 400, 800)
@@ -102,9 +104,8 @@ def fit_face(inputs: Inputs) -> ComponentModel:
 
 def _pilot(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """The observed times, and on them the (p, time) regression that EM starts from."""
-    problem = set_up(inputs.design, inputs.basis, "reml")
-    if problem.extrapolated:
-        warn(problem.extrapolation_note(), FitWarning)
+    problem = set_up(inputs.design, inputs.basis, "reml", find_units(inputs.design, False))
+    warn_of_blind_spots(problem)
     coefficients = problem.unshifted(fit_penalised(problem.equations).coefficients)
     return problem.times, problem.spectrum.modes.combine(problem.times, coefficients)
 
@@ -121,7 +122,7 @@ class _Fitter:
         spectrum = diagonalise(inputs.basis.on(times, min(size, self.finest)), times)
         self.modes = spectrum.modes.leading(spectrum.n_resolved)
         self.roughness = spectrum.roughness[: self.modes.size] / len(times)
-        self.active = ~inputs.design.constant[:, None] | (np.arange(self.modes.size) == 0)
+        self.active = inputs.design.active(self.modes.size)
         self._read(pilot)
         n, p = self.x.shape
         self.df: tuple[int, ...] = (n - p,)
@@ -222,7 +223,7 @@ class _Fitter:
         """Coefficients from x'c; smoothed by REML against the `noise`, if that is given."""
         normal = np.broadcast_to(self.x.T @ self.x, (self.modes.size, len(products), len(products)))
         total, n_times = float((products**2).sum()), len(self.times)
-        equations = LeastSquares(normal, products, total, 1, self.roughness, self.active)
+        equations = NormalEquations(normal, products, total, 1, self.roughness, self.active)
         if noise is None:
             return fit_penalised(equations, np.zeros(len(products)), 1.0).coefficients
         # In units of the noise, and without the level, which would swamp the criterion.
@@ -231,7 +232,7 @@ class _Fitter:
         unit = np.sqrt(noise / n_times)
         rhs = (products - normal[0] @ level) / unit
         total = float(np.vdot(rhs, np.linalg.solve(normal[0], rhs))) + rhs.size
-        equations = LeastSquares(normal, rhs, total, rhs.size, self.roughness, self.active)
+        equations = NormalEquations(normal, rhs, total, rhs.size, self.roughness, self.active)
         return level + unit * fit_penalised(equations, scale=1.0).coefficients
 
     def _estimate(self, completed: Completed) -> _Estimate:

@@ -13,7 +13,7 @@ from curvemix.data import Curves
 from curvemix.errors import DataError, check_choice, check_share, first_few
 from curvemix.factor.draws import FactorDraws
 from curvemix.factor.prediction import predict_points
-from curvemix.inference.estimate import t_quantile
+from curvemix.inference.max_t import t_quantile
 from curvemix.linalg.threads import one_thread_if_small
 from curvemix.output.labels import point_table
 from curvemix.terms.columns import Grouping, require_covariates

@@ -20,9 +20,9 @@ class Basis(ABC):
     size: int
 
     @property
-    @abstractmethod
     def penalty(self) -> np.ndarray:
         """(K, K) roughness matrix."""
+        return np.zeros((self.size, self.size))
 
     @property
     def null_dimension(self) -> int:
@@ -120,8 +120,7 @@ class SplineBasis(Basis):
 
     @cached_property
     def penalty(self) -> np.ndarray:
-        difference = np.diff(np.eye(self.size), self.order, axis=0)
-        return difference.T @ difference
+        return _differences(self.size, self.order)
 
     @property
     def null_dimension(self) -> int:
@@ -276,3 +275,84 @@ class Subspace(Basis):
             products = (rows[:, :, None] * rows[:, None]).reshape(len(times), -1)
             return (weights @ products).reshape(-1, self.size, self.size)
         return self.matrix.T @ self.parent.grams(times, weights) @ self.matrix
+
+
+@dataclass(frozen=True, eq=False)
+class KnotSplines(Basis):
+    """Cubic B-splines between given breaks, with a penalty on their coefficients' differences."""
+
+    breaks: np.ndarray
+    order: int = 2
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", len(self.breaks) + 2)
+
+    def __str__(self) -> str:
+        return f"{self.size} cubic P-splines with knots that follow the data"
+
+    @cached_property
+    def penalty(self) -> np.ndarray:
+        return _differences(self.size, self.order)
+
+    @property
+    def null_dimension(self) -> int:
+        return self.order
+
+    @cached_property
+    def knots(self) -> np.ndarray:
+        """The breaks, continued at each end by three steps of the last length."""
+        breaks, steps = self.breaks, np.arange(1, 4)
+        before = breaks[0] - (breaks[1] - breaks[0]) * steps[::-1]
+        return np.concatenate([before, breaks, breaks[-1] + (breaks[-1] - breaks[-2]) * steps])
+
+    def local(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By de Boor's recursion. Beyond the breaks, the functions keep their last values."""
+        t = np.clip(t, self.breaks[0], self.breaks[-1])
+        first = np.searchsorted(self.breaks[1:-1], t, side="right")
+        left = [t - self.knots[first + 3 - j] for j in range(3)]
+        right = [self.knots[first + 4 + j] - t for j in range(3)]
+        values = [np.ones_like(t)]
+        for degree in range(1, 4):
+            carried, raised = np.zeros_like(t), []
+            for j, value in enumerate(values):
+                share = value / (right[j] + left[degree - 1 - j])
+                raised.append(carried + right[j] * share)
+                carried = left[degree - 1 - j] * share
+            values = [*raised, carried]
+        return first[..., None] + np.arange(4), np.stack(values, axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Hats(Basis):
+    """Triangles that peak at the nodes, whose combinations are linear between those."""
+
+    nodes: np.ndarray
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", len(self.nodes))
+
+    def local(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        left = np.searchsorted(self.nodes[1:-1], t)
+        share = (t - self.nodes[left]) / np.diff(self.nodes)[left]
+        return left[..., None] + np.arange(2), np.stack([1 - share, share], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Bins(Basis):
+    """Indicators of consecutive stretches, each from one of the `starts` up to the next."""
+
+    starts: np.ndarray
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", len(self.starts))
+
+    def index(self, t: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts[1:], t, side="right")
+
+    def local(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.index(t)[..., None], np.ones((*t.shape, 1))
+
+
+def _differences(size: int, order: int) -> np.ndarray:
+    difference = np.diff(np.eye(size), order, axis=0)
+    return difference.T @ difference

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 # Below this size, looping over entries and vectorising over the stack beats a LAPACK call each.
@@ -88,10 +89,13 @@ def matrix_roots(matrices: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
 
 
-def cholesky_roots(matrices: np.ndarray) -> np.ndarray:
-    """As `matrix_roots`, faster, and exact to about twelve digits."""
-    jitter = 1e-12 * np.einsum("...ii->...", matrices)[..., None] + 1e-100
-    try:
-        return np.linalg.cholesky(add_diagonal(matrices, jitter)).mT
-    except np.linalg.LinAlgError:
-        return matrix_roots(matrices)
+def summing_matrix(groups: np.ndarray, n_groups: int, weights: np.ndarray) -> sparse.csc_array:
+    """Sparse (group * column, row) matrix that sums rows by group, once per column of weights."""
+    width = weights.shape[1]
+    return placed(weights, groups[:, None] * width + np.arange(width), n_groups * width)
+
+
+def placed(weights: np.ndarray, index: np.ndarray, size: int) -> sparse.csc_array:
+    """Sparse (size, row) matrix with each row's weights at its `index`."""
+    starts = np.arange(0, weights.size + 1, weights.shape[1])
+    return sparse.csc_array((weights.ravel(), index.ravel(), starts), (size, len(weights)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from curvemix.linalg.batched import add_diagonal
+from curvemix.linalg.batched import add_diagonal, matrix_roots
 
 
 def to_blocks(array: np.ndarray, n_blocks: int) -> np.ndarray:
@@ -58,15 +58,16 @@ def combine_rows(blocks: np.ndarray, contrast: np.ndarray, vectors: np.ndarray) 
     return vectors.reshape(len(vectors), -1) @ rows.T
 
 
-def contract(
-    outer: np.ndarray, contrast: np.ndarray, inner: np.ndarray | None = None
-) -> np.ndarray:
-    """(K, K) part of `outer inner outer'` that belongs to one combination of the p curves."""
-    rows = _rows(outer, contrast)
-    if len(outer) > 1:
-        weighted = rows if inner is None else np.einsum("ka,kab->kb", rows, inner)
-        return np.diag((weighted * rows).sum(axis=1))
-    return (rows if inner is None else rows @ inner[0]) @ rows.T
+def contract(root: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    """(K, K) part of `root root'` that belongs to one combination of the p curves."""
+    rows = _rows(root, contrast)
+    return np.diag(np.vecdot(rows, rows)) if len(root) > 1 else rows @ rows.T
+
+
+def root_rows(covariance: np.ndarray, p: int) -> np.ndarray:
+    """(p K, p, K) coefficients whose outer products add up to a covariance in blocks."""
+    (root,) = regroup(matrix_roots(covariance), 1)
+    return root.reshape(len(root), p, -1)
 
 
 def null_projector(blocks: np.ndarray, active: np.ndarray) -> np.ndarray:

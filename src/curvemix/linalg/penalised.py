@@ -20,16 +20,14 @@ _GRADIENT_TOLERANCE = 1e-6
 _MARGIN = 18.0
 # Another optimum is worth moving to if it lowers the criterion by this much.
 _LEAST_GAIN = 1e-4
-# A light fit has at most 1/30 of the smoothing. It also leaves most modes nearly free, where there
-# are points enough, because REML can mistake a lone peak for noise and smooth it away entirely.
+# A light fit has at most 1/30 of the smoothing. It also leaves most modes nearly free, because REML
+# can mistake a lone peak for noise and smooth it away entirely.
 _LIGHTER = 30
 _FREE_SHARE = 0.8
-_POINTS_PER_FREE_MODE = 4
-_FEWEST_FREE_MODES = 8
 
 
 @dataclass(frozen=True)
-class LeastSquares:
+class NormalEquations:
     """Normal equations, with the penalty on each mode."""
 
     normal: np.ndarray
@@ -72,21 +70,11 @@ class Smooth:
     criterion: float
     """Minus twice the restricted log-likelihood, up to a constant."""
 
-    def bias(self, smoothing: np.ndarray) -> np.ndarray:
-        """R, where R R' is the expected outer product of the bias per unit of noise variance.
-
-        The truth is drawn from the prior that a penalty with `smoothing` stands for. With this
-        fit's own, R R' is A S A.
-        """
-        ratio = self.smoothing / np.where(smoothing > 0, smoothing, np.inf)
-        weights = to_blocks(self.shrinkage * ratio[:, None], len(self.inverse))
-        return self.inverse * np.sqrt(weights)[:, None]
-
 
 class _Criterion:
     """REML criterion as a function of the log smoothing parameters."""
 
-    def __init__(self, problem: LeastSquares, scale: float | None) -> None:
+    def __init__(self, problem: NormalEquations, scale: float | None) -> None:
         self.problem, self.scale = problem, scale
         self.p, self.n_blocks = len(problem.rhs), len(problem.normal)
         self.rhs = to_blocks(problem.rhs * problem.active, self.n_blocks)
@@ -194,7 +182,7 @@ class _Criterion:
 
 
 def fit_penalised(
-    problem: LeastSquares, smoothing: np.ndarray | None = None, scale: float | None = None
+    problem: NormalEquations, smoothing: np.ndarray | None = None, scale: float | None = None
 ) -> Smooth:
     """Solve the problem, choosing by REML each smoothing parameter that is not given.
 
@@ -265,17 +253,15 @@ def _descend(
     )
 
 
-def fit_lightly(problem: LeastSquares, smooth: Smooth, detail: np.ndarray) -> Smooth:
+def fit_lightly(problem: NormalEquations, smooth: Smooth, detail: np.ndarray) -> Smooth:
     """Refit with so much less smoothing that its bias is small beside its noise.
 
     `detail` is the number of modes that a lone peak in each curve could occupy.
     """
     if not smooth.smoothing.any():
         return smooth
-    p, size = problem.rhs.shape
-    affordable = problem.n_points / (_POINTS_PER_FREE_MODE * p)
-    free = np.minimum(_FREE_SHARE * np.minimum(detail, size), affordable).astype(int)
-    roughness = problem.roughness[np.minimum(np.maximum(free, _FEWEST_FREE_MODES), size - 1)]
-    return fit_penalised(
-        problem, np.minimum(smooth.smoothing / _LIGHTER, problem.information / roughness)
-    )
+    roughness = problem.roughness[
+        np.minimum(_FREE_SHARE * detail, len(problem.roughness) - 1).astype(int)
+    ]
+    freeing = problem.information / np.maximum(roughness, 1e-300)
+    return fit_penalised(problem, np.minimum(smooth.smoothing / _LIGHTER, freeing))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from curvemix.linalg.bases import Basis, SplineBasis, Subspace
+from curvemix.linalg.bases import Basis, Bins, Hats, KnotSplines, SplineBasis, Subspace
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.chunks import each, map_chunks, piped
 
@@ -197,21 +197,31 @@ class Regressors:
         pieces = np.stack(list(self.pieces.values()), axis=2)
         return pieces @ np.stack(list(products.values()), axis=1)
 
-    def information(self, points: Iterable[Points], windows: Basis | None) -> np.ndarray:
-        """(curve, window, p, p) sums over each curve of window x column x column.
+    @property
+    def loadings(self) -> np.ndarray:
+        """(curve, channel, p) L, where a curve's information is L' C L for its `moments` C."""
+        n, p = self.scalars.shape
+        if self.fragile:
+            return np.broadcast_to(np.eye(p), (n, p, p))
+        channels = range(max(self.members) + 1)
+        return np.stack([self.pieces.get(c, np.zeros((n, p))) for c in channels], axis=1)
 
-        Without `windows` there is one, of weight 1.
+    def moments(self, points: Iterable[Points], windows: Basis | None) -> np.ndarray:
+        """(window, curve, channel, channel) sums over each curve of window x channel x channel.
+
+        Without `windows` there is one, of weight 1. Fragile columns stand in for the channels.
         """
         count = len(self.channel) if self.fragile else max(self.members) + 1
-        sums = np.zeros((len(self.scalars), 1 if windows is None else windows.size, count, count))
+        sums = np.zeros((1 if windows is None else windows.size, len(self.scalars), count, count))
         task = self._column_products if self.fragile else self._channel_products
         for rows, a, b, own in map_chunks(partial(task, windows), points):
-            sums[rows, :, a, b] = sums[rows, :, b, a] = own
-        if self.fragile:
-            return sums
-        raw = sums[..., self.channel[:, None], self.channel]
-        raw *= (self.scalars[:, :, None] * self.scalars[:, None])[:, None]
-        return self.transform.T @ raw @ self.transform if self.varying else raw
+            sums[:, rows, a, b] = sums[:, rows, b, a] = own.T
+        return sums
+
+    def information(self, points: Iterable[Points], windows: Basis | None) -> np.ndarray:
+        """(curve, window, p, p) sums over each curve of window x column x column."""
+        loadings = self.loadings
+        return (loadings.mT @ self.moments(points, windows) @ loadings).swapaxes(0, 1)
 
     def _channel_products(self, windows: Basis | None, points: Iterable[Points]) -> _PairSums:
         projector = windows and Projector(windows)
@@ -261,13 +271,16 @@ class Projector:
         self._bands: list[tuple[slice, slice, np.ndarray]] = []
 
     def __call__(self, t: np.ndarray, values: np.ndarray) -> np.ndarray:
-        if t.ndim == 2:
-            return self.basis.project(t, values)
         basis = self.basis
-        splines = isinstance(basis, Subspace) and isinstance(basis.parent, SplineBasis)
+        if t.ndim == 2:
+            return basis.project(t, values)
+        if isinstance(basis, Bins) and basis.size == len(t):
+            return values
+        if isinstance(basis, Bins | Hats) and len(t) >= 2 * _BAND_TIMES:
+            return self._by_bands(basis, t, values)
         if (
             isinstance(basis, Subspace)
-            and splines
+            and isinstance(basis.parent, SplineBasis | KnotSplines)
             and len(t) >= max(3 * _BAND_TIMES, 6 * basis.size)
         ):
             return self._by_bands(basis.parent, t, values) @ basis.matrix

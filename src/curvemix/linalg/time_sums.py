@@ -69,9 +69,14 @@ def _sum_chunk(
 ) -> Iterator[tuple[bool, np.ndarray, list[np.ndarray]]]:
     """Whether all points have the same weight, their times, and the sums at those."""
     blocks = iter(points)
+    if shift:
+        blocks = (
+            b._replace(y=b.y - (shift if (w := b.channels[0]) is None else shift * w))
+            for b in blocks
+        )
     first = next(blocks)
     add = _sum_scattered if first.times.ndim == 2 else _sum_dense if x.fragile else _sum_on_grid
-    times, *sums = add(chain([first], blocks), x, shift)
+    times, *sums = add(chain([first], blocks), x)
     yield len(first.channels) == 1 and first.channels[0] is None, times, sums
 
 
@@ -82,12 +87,12 @@ def _across(first: np.ndarray, second: np.ndarray | None, scalars: np.ndarray) -
     return (first if second is None else first * second).T @ scalars
 
 
-def _sum_on_grid(points: Iterable[Points], x: Regressors, shift: float) -> tuple[np.ndarray, ...]:
+def _sum_on_grid(points: Iterable[Points], x: Regressors) -> tuple[np.ndarray, ...]:
     zero: np.ndarray = np.zeros(())
     counts = yy = zero
     pairs, sides = dict.fromkeys(x.pairs(), zero), dict.fromkeys(x.members, zero)
     for rows, times, values, given in points:  # noqa: B007
-        y, channels = values - shift if shift else values, list(given)
+        y, channels = values, list(given)
         squares = np.einsum("nt,nt->t", y, y)
         counts = counts + len(y)
         if np.isnan(squares).any():
@@ -114,22 +119,22 @@ def _sum_on_grid(points: Iterable[Points], x: Regressors, shift: float) -> tuple
     return times, np.broadcast_to(counts, times.shape), xx, xy, yy
 
 
-def _sum_dense(points: Iterable[Points], x: Regressors, shift: float) -> tuple[np.ndarray, ...]:
+def _sum_dense(points: Iterable[Points], x: Regressors) -> tuple[np.ndarray, ...]:
     products = counts = np.zeros(())
     for block in points:
-        y = zero_filled(block.y - shift)
+        y = zero_filled(block.y)
         both = np.dstack([x.dense(block), y]).swapaxes(0, 1)
         products, counts = products + both.mT @ both, counts + (~np.isnan(block.y)).sum(axis=0)
     return block.times, counts, products[:, :-1, :-1], products[:, :-1, -1], products[:, -1, -1]
 
 
-def _sum_scattered(points: Iterable[Points], x: Regressors, shift: float) -> tuple[np.ndarray, ...]:
+def _sum_scattered(points: Iterable[Points], x: Regressors) -> tuple[np.ndarray, ...]:
     pieces = []
     for rows, times, values, channels in points:
         seen = ~np.isnan(values)
         curve = np.arange(len(x.scalars))[rows][np.nonzero(seen)[0]]
         columns = x.at(curve, [None if f is None else f[seen] for f in channels])
-        pieces.append((times[seen], columns, values[seen] - shift))
+        pieces.append((times[seen], columns, values[seen]))
     t, columns, y = map(np.concatenate, zip(*pieces, strict=True))
     times, index, counts = np.unique(t, return_inverse=True, return_counts=True)
     by_time = sparse.csc_array((np.ones(len(t)), index, np.arange(len(t) + 1)))

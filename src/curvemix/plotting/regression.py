@@ -37,13 +37,15 @@ def plot_coefficients(
     """
     curves = {str(term): rows for term, rows in table.groupby("term", sort=False)}
     figure, axes = panels(list(curves), time, response)
-    colour = PALETTE[0]
+    colour, unclaimed = PALETTE[0], {}
     for position, (ax, (term, rows)) in enumerate(zip(axes, curves.items(), strict=True)):
         null, ratio = 0.0, False
         if scales is not None:
             label, null, ratio = scales[position]
             ax.set_ylabel(label, **AS_TEXT)
-        t, low, high = (rows[name].to_numpy() for name in ("t", "band_lower", "band_upper"))
+        t, estimate, claimed = (rows[name].to_numpy() for name in ("t", "estimate", "estimable"))
+        rows = rows.drop(columns="term").where(rows["estimable"], axis=0)
+        low, high = rows["band_lower"], rows["band_upper"]
         handles = {
             "Estimate": ax.plot(t, rows["estimate"], color=colour, lw=1.6)[0],
             f"{100 * level:g}% pointwise": ax.fill_between(
@@ -53,6 +55,13 @@ def plot_coefficients(
                 t, low, high, color=colour, alpha=0.14, lw=0
             ),
         }
+        if not claimed.all():
+            # Each stretch reaches to the estimable times beside it.
+            lost = np.convolve(~claimed, np.ones(3), "same") > 0
+            ax.plot(t, np.where(lost, estimate, np.nan), color="0.5", lw=1, ls=":", scaley=False)
+            unclaimed["Too few units"] = ax.fill_between(
+                t, 0, 1, lost, color="0.9", lw=0, zorder=0, transform=ax.get_xaxis_transform()
+            )
         # An intercept far from zero would be flattened by a zero line, and is never in doubt.
         if term.split(" at ")[0] != "Intercept" or low.min() < null < high.max():
             ax.axhline(null, color="0.4", lw=0.7, zorder=0)
@@ -70,14 +79,15 @@ def plot_coefficients(
         )[0]
         ax.margins(x=0, y=0.08)
         # Where data run out the band explodes: let it leave the panel, not flatten the curve.
-        if ratio:
-            _ratio_axis(ax, rows)
-        elif high.max() - low.min() > 10 * (rows["upper"].max() - rows["lower"].min()):
-            reach = 8 * rows["se"]
+        if not claimed.any():
+            ax.plot(t, estimate, alpha=0)
+        elif ratio:
+            _ratio_axis(ax, rows[claimed])
+        elif (high - low).max() > 6 * (reach := (high - low).quantile(0.75)):
             ax.set_ylim((rows["estimate"] - reach).min(), (rows["estimate"] + reach).max())
         if scales is not None and not ratio:
             ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
-    add_legend(figure, handles)
+    add_legend(figure, handles | unclaimed)
     return figure
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from time import perf_counter
 
 from curvemix.compare import require_r
@@ -11,7 +10,7 @@ from curvemix.errors import FormulaError, OptionError, check_choice
 from curvemix.linalg.basis_choices import BasisChoice, as_choice
 from curvemix.output.finish import estimator, finish
 from curvemix.regression.family import FAMILIES
-from curvemix.regression.fit import fit_regression
+from curvemix.regression.fit import Cluster, fit_regression
 from curvemix.regression.in_r.least_squares import packages_for
 from curvemix.regression.kernel import KernelOptions
 from curvemix.regression.kernels import KERNELS
@@ -20,7 +19,8 @@ from curvemix.regression.results.concurrent import ConcurrentResult
 from curvemix.regression.results.mixed import MixedResult
 from curvemix.regression.results.regression import RegressionResult
 from curvemix.regression.set_up import Smoothing
-from curvemix.terms import Design, build_design
+from curvemix.terms import Design, build_design, unit_column
+from curvemix.terms.record import require_curves
 
 
 @estimator
@@ -31,7 +31,7 @@ def fosr(
     basis: int | BasisChoice | None = None,
     smoothing: Smoothing = "reml",
     errors: str = "robust",
-    cluster: str | Sequence[str] | None = None,
+    cluster: Cluster = None,
     family: str = "gaussian",
     offset: str | None = None,
     trials: str | None = None,
@@ -48,7 +48,8 @@ def fosr(
         errors: ``"robust"`` allows any correlation within a unit. ``"gls"`` also weights the
             points by an estimated covariance, which gains precision when curves have gaps.
             ``"independent"`` assumes no correlation, as ``pffr`` does.
-        cluster: The column that names the independent units, if they are not the curves.
+        cluster: The column that names the independent units. By default, a repeating column
+            named like a participant, or else the curves. False declares the curves independent.
         family: ``"gaussian"``, ``"binomial"`` (logit link) or ``"poisson"`` (log link).
         offset: A column to add on the link scale, such as log exposure; or write ``offset(...)``.
         trials: For a binomial response that counts successes, the column with the trials.
@@ -63,7 +64,9 @@ def fosr(
     if compare_r:
         require_r(packages_for(errors == "gls"))
     start = perf_counter()
-    design = _fixed_design("fosr", formula, data, cluster, offset, trials)
+    design = _fixed_design(
+        "fosr", formula, data, errors != "independent" and cluster, offset, trials
+    )
     model = fit_regression(design, choice, smoothing, errors, cluster, random, family)
     return finish(RegressionResult(model, perf_counter() - start), compare_r)
 
@@ -80,7 +83,7 @@ def concurrent(
     kernel: str = "gaussian",
     degree: int = 1,
     errors: str = "robust",
-    cluster: str | Sequence[str] | None = None,
+    cluster: Cluster = None,
     family: str = "gaussian",
     offset: str | None = None,
     trials: str | None = None,
@@ -129,7 +132,9 @@ def concurrent(
     if compare_r:
         require_r(packages_for(errors == "gls", kernel=local is not None))
     start = perf_counter()
-    design = _fixed_design("concurrent", formula, data, cluster, offset, trials)
+    design = _fixed_design(
+        "concurrent", formula, data, errors != "independent" and cluster, offset, trials
+    )
     model = fit_regression(design, choice, smoothing, errors, cluster, random, family, local)
     return finish(ConcurrentResult(model, perf_counter() - start), compare_r)
 
@@ -138,7 +143,7 @@ def _independent_units(errors: str, cluster: object, family: str) -> RandomOptio
     """Check the options of a model without random terms, and give its covariance model, if any."""
     check_choice("errors", errors, ("robust", "independent", "gls"))
     check_choice("family", family, FAMILIES)
-    if cluster is not None and errors == "independent":
+    if cluster is not None and cluster is not False and errors == "independent":
         raise OptionError("errors='independent' ignores cluster. Use 'robust' or 'gls' with it.")
     if errors == "gls" and family != "gaussian":
         raise OptionError("errors='gls' is for a Gaussian response. Use 'robust', or fmm.")
@@ -149,11 +154,16 @@ def _fixed_design(
     name: str,
     formula: str,
     data: Curves,
-    cluster: str | Sequence[str] | None,
+    cluster: Cluster,
     offset: str | None,
     trials: str | None,
 ) -> Design:
-    needs, functional = () if cluster is None else cluster, name == "concurrent"
+    require_curves(data)
+    named = unit_column(data) if cluster is None else cluster
+    needs, functional = (
+        () if named is None or isinstance(named, bool) else named,
+        name == "concurrent",
+    )
     design = build_design(
         formula, data, needs=needs, functional=functional, offset=offset, trials=trials
     )

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from curvemix.errors import ConvergenceError, FitWarning, ModelError, OptionError, first_few, warn
 from curvemix.linalg.bases import Basis, Subspace
 from curvemix.linalg.basis_choices import MAX_SIZE, BasisChoice, PrincipalComponents
+from curvemix.regression.aliasing import warn_of_blind_spots
 from curvemix.regression.family import Family
 from curvemix.regression.kernel import KernelOptions, fit_kernel
 from curvemix.regression.least_squares import fit_least_squares
@@ -18,8 +20,9 @@ from curvemix.regression.mixed.structure import RandomOptions, affordable_size
 from curvemix.regression.problem import Problem
 from curvemix.regression.record import RegressionModel
 from curvemix.regression.set_up import Smoothing, set_up
-from curvemix.regression.units import find_units
-from curvemix.terms import Design
+from curvemix.terms import Design, find_units, sampling_weights
+
+Cluster = str | Sequence[str] | Literal[False] | None
 
 
 def fit_regression(
@@ -27,13 +30,13 @@ def fit_regression(
     basis: BasisChoice,
     smoothing: Smoothing,
     errors: str,
-    cluster: str | Sequence[str] | None = None,
+    cluster: Cluster = None,
     random: RandomOptions | None = None,
     family: str = "gaussian",
     kernel: KernelOptions | None = None,
 ) -> RegressionModel:
     """Fit by penalised likelihood; or under an estimated covariance; or by a kernel method."""
-    units = find_units(design, cluster)
+    units = find_units(design, False if errors == "independent" else cluster)
     chosen: BasisChoice | Basis = basis
     if isinstance(basis, PrincipalComponents):
         if design.channels or family != "gaussian":
@@ -41,19 +44,21 @@ def fit_regression(
                 "A PrincipalComponents basis describes a Gaussian response, not the effects of "
                 "functional predictors or a link scale. Use another basis."
             )
-        chosen = _principal_basis(set_up(replace(design, random=()), basis, "reml"), basis)
+        plain = replace(design, random=())
+        chosen = _principal_basis(set_up(plain, basis, "reml", find_units(plain, False)), basis)
     most = MAX_SIZE if random is None else affordable_size(design, random, family == "gaussian")
-    problem = set_up(design, chosen, smoothing, Family.of(family, design), most)
-    if problem.extrapolated:
-        warn(problem.extrapolation_note(), FitWarning)
+    # A covariance model weighs the curves by itself.
+    weights = sampling_weights(design) if random is None else None
+    problem = set_up(design, chosen, smoothing, units, Family.of(family, design), weights, most)
+    warn_of_blind_spots(problem)
     if problem.separated:
         warn(problem.separated, FitWarning)
     if kernel is not None:
-        return fit_kernel(problem, kernel, units)
+        return fit_kernel(problem, kernel)
     if random is None:
-        return fit_least_squares(problem, errors, units)
+        return fit_least_squares(problem, errors)
     try:
-        return fit_mixed(problem, random, errors, units)
+        return fit_mixed(problem, random, errors)
     except ConvergenceError as error:
         if not problem.columns.regressors.fragile:
             raise
@@ -66,10 +71,10 @@ def fit_regression(
 
 def _principal_basis(problem: Problem, choice: PrincipalComponents) -> Subspace:
     """Smooth each curve by its prediction under a random-curve model, and decompose them."""
-    model = fit_mixed(problem, RandomOptions(), "model", find_units(problem.design, None))
+    model = fit_mixed(problem, RandomOptions(), "model")
     assert model.mixed is not None
     size = problem.spectrum.n_resolved
-    curves = (problem.columns.x @ model.coefficients)[:, :size]
+    curves = (problem.columns.x @ model.fit.coefficients)[:, :size]
     deviations = model.mixed.posterior.effects(0)[:, 0]
     curves[:, : deviations.shape[1]] += deviations
     mean = curves.mean(axis=0)

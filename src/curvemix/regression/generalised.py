@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import linalg
 
 from curvemix.errors import ConvergenceError, FitWarning, warn
 from curvemix.linalg.mode_blocks import multiply, pointwise_blocks
 from curvemix.linalg.penalised import Smooth, fit_lightly, fit_penalised
 from curvemix.linalg.regressors import Points
-from curvemix.linalg.time_sums import right_hand_side, sum_points
+from curvemix.linalg.time_sums import normal_matrix, right_hand_side, sum_points
 from curvemix.progress import Progress
 from curvemix.regression.problem import Problem
 from curvemix.regression.separation import describe_separation
@@ -46,6 +47,41 @@ def fit_generalised(problem: Problem) -> tuple[Problem, Smooth]:
     note = describe_separation(design, family, finding)
     warn(note, FitWarning)
     return _fit(replace(problem, separated=note, family=family.bounded(len(design.rows))))
+
+
+def fit_under_null(
+    problem: Problem,
+    smoothing: np.ndarray,
+    contrasts: np.ndarray,
+    null: Callable[[np.ndarray], np.ndarray],
+) -> Problem:
+    """The problem linearised at the best fit whose (r, p) `contrasts` equal the curve `null`.
+
+    It need not be exact, since the test's local regressions take one more step.
+    """
+    modes, times, active = problem.spectrum.modes, problem.times, problem.equations.active
+    curve = np.linalg.lstsq(modes.evaluate(times), null(times))[0] * problem.spectrum.energy.round()
+    held = np.outer(np.linalg.pinv(contrasts).sum(axis=1), curve)
+    free = linalg.null_space(np.kron(contrasts, np.eye(modes.size))[:, active.ravel()])
+    free = np.eye(active.size)[:, active.ravel()] @ free
+    lightest = np.minimum(
+        smoothing, problem.equations.information / problem.spectrum.roughness.max(initial=1e-300)
+    )
+    penalty = np.diag(np.outer(lightest, problem.spectrum.roughness).ravel())
+    problem = replace(problem, around=None)
+    for _ in range(_SETTLED):
+        sums = sum_points(problem.points(), problem.columns.regressors)
+        normal, rhs = normal_matrix(sums, modes) + penalty, right_hand_side(sums, modes).ravel()
+        step = np.linalg.solve(free.T @ normal @ free, free.T @ (rhs - normal @ held.ravel()))
+        previous, target = problem.around, held + (free @ step).reshape(held.shape)
+        if previous is not None:
+            change = (target - previous).ravel()
+            if change @ normal @ change < 1:
+                return replace(problem, around=target)
+            size = np.abs(modes.combine(times, target - previous)).max()
+            target = previous + (target - previous) * min(1, _LONGEST_STEP / size)
+        problem = replace(problem, around=target)
+    return problem
 
 
 def light_penalty(problem: Problem, smooth: Smooth) -> np.ndarray:

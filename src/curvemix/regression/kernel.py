@@ -10,12 +10,12 @@ from numbers import Real
 import numpy as np
 
 from curvemix.errors import ModelError, OptionError
-from curvemix.inference.uncertainty import Smoother, Uncertainty
-from curvemix.linalg.batched import matrix_roots
+from curvemix.inference.infer import Sample
 from curvemix.linalg.grids import evenly_chosen
-from curvemix.linalg.regressors import Outer, Points, times, zero_filled
+from curvemix.linalg.regressors import Points, times, zero_filled
 from curvemix.linalg.spectrum import Spectrum
 from curvemix.progress import Progress
+from curvemix.regression.influence import checked_information, sum_by_unit
 from curvemix.regression.kernels import (
     KERNELS,
     Interpolation,
@@ -25,17 +25,13 @@ from curvemix.regression.kernels import (
     steady_inverse,
 )
 from curvemix.regression.problem import Problem
-from curvemix.regression.record import KernelFit, RegressionModel, Units
-from curvemix.regression.set_up import read_sums
-from curvemix.regression.units import least_squares_leverage, total_by_unit
+from curvemix.regression.record import Fit, KernelFit, RegressionModel
 
 # Curves are stored at every observed time up to the first number, and else at the second many.
 _MOST_NODES, _EVEN_NODES = 1500, 200
 _VALIDATION_NODES, _N_BANDWIDTHS = 100, 16
 # With more units, leaving one out is a small change, and is found to first order.
 _MOST_REFITS = 100
-# A coefficient that the data cannot see is given this many response SDs per predictor SD.
-_UNSEEN_SD = 10.0
 
 
 @dataclass(frozen=True)
@@ -62,10 +58,10 @@ class KernelOptions:
 class _Method(ABC):
     """A linear smoother of what one constant per column leaves of the response."""
 
-    def __init__(self, problem: Problem, options: KernelOptions, units: Units) -> None:
-        self.problem, self.options, self.units = problem, options, units
+    def __init__(self, problem: Problem, options: KernelOptions) -> None:
+        self.problem, self.options, self.units = problem, options, problem.units
         self.x = problem.columns.regressors
-        self.sums = sums = read_sums(problem.design, problem.family)[2]
+        self.sums = sums = problem.sums
         self.level = np.linalg.solve(sums.xx.sum(axis=0), sums.xy.sum(axis=0))
         self.xy = sums.xy - sums.xx @ self.level
         self.floor = 1e-10 * np.einsum("jaa->", sums.xx) / len(sums.times)
@@ -79,14 +75,14 @@ class _Method(ABC):
         return self.x.residuals(self.problem.points(), Interpolation.between(nodes), whole)
 
     @abstractmethod
-    def fit(self, nodes: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray]:
-        """(p, node) coefficients, and (node, p, p) projectors onto what was not seen."""
+    def fit(self, nodes: np.ndarray, bandwidth: float) -> np.ndarray:
+        """(p, node) coefficients."""
 
     @abstractmethod
     def influence(
-        self, nodes: np.ndarray, bandwidth: float, residuals: Iterator[Points], enlarge: np.ndarray
+        self, nodes: np.ndarray, bandwidth: float, residuals: Iterator[Points]
     ) -> np.ndarray:
-        """(unit, p, node) contributions to the coefficients, with scores times `enlarge`."""
+        """(unit, p, node) contributions to the coefficients."""
 
     @abstractmethod
     def left_out(self, nodes: np.ndarray, bandwidth: float) -> np.ndarray:
@@ -114,19 +110,17 @@ class _Pooled(_Method):
 
     def _scores(self, nodes: np.ndarray, bandwidth: float, points: Iterator[Points]) -> np.ndarray:
         scores = self.x.scores(points, self.windows(nodes, bandwidth, self.options.degree + 1))
-        scores = scores.expanded() if isinstance(scores, Outer) else scores
-        return total_by_unit(self.units, scores)
+        return sum_by_unit(self.units.codes, scores)
 
-    def fit(self, nodes: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray]:
+    def fit(self, nodes: np.ndarray, bandwidth: float) -> np.ndarray:
         xx, xy = self._moments(nodes, bandwidth)
-        gain, unseen = local_gain(xx, self.floor)
-        return np.einsum("meab,meb->ae", gain, xy), unseen
+        return np.einsum("meab,meb->ae", local_gain(xx, self.floor), xy)
 
     def influence(
-        self, nodes: np.ndarray, bandwidth: float, residuals: Iterator[Points], enlarge: np.ndarray
+        self, nodes: np.ndarray, bandwidth: float, residuals: Iterator[Points]
     ) -> np.ndarray:
-        gain = local_gain(self._moments(nodes, bandwidth)[0], self.floor)[0]
-        scores = enlarge @ self._scores(nodes, bandwidth, residuals)
+        gain = local_gain(self._moments(nodes, bandwidth)[0], self.floor)
+        scores = self._scores(nodes, bandwidth, residuals)
         by_node = scores.reshape(len(scores), -1, len(nodes)).T
         gain = gain.transpose(1, 2, 3, 0).reshape(len(nodes), len(self.level), -1)
         return (gain @ np.ascontiguousarray(by_node)).T
@@ -134,20 +128,20 @@ class _Pooled(_Method):
     def left_out(self, nodes: np.ndarray, bandwidth: float) -> np.ndarray:
         count, p = self.units.count, len(self.level)
         if count > _MOST_REFITS:
-            values = self.fit(nodes, bandwidth)[0]
-            enlarge = np.eye(p) * count / max(count - p, 1)
-            return values - self.influence(nodes, bandwidth, self.residuals(nodes, values), enlarge)
+            values = self.fit(nodes, bandwidth)
+            influence = self.influence(nodes, bandwidth, self.residuals(nodes, values))
+            return values - influence * (count / max(count - p, 1))
         xx, xy = self._moments(nodes, bandwidth)
         own = self.x.information(self.problem.points(), self.windows(nodes, bandwidth, len(xx)))
-        others = xx - total_by_unit(self.units, own).reshape(count, *xx.shape)
+        others = xx - sum_by_unit(self.units.codes, own).reshape(count, *xx.shape)
         scores = self._scores(nodes, bandwidth, self.residuals(nodes, np.zeros((p, len(nodes)))))
         rest = xy - scores.mT.reshape(count, *xy.shape)
-        return np.einsum("gmeab,gmeb->gae", local_gain(others, 100 * self.floor)[0], rest)
+        return np.einsum("gmeab,gmeb->gae", local_gain(others, 100 * self.floor), rest)
 
 
 class _TwoStep(_Method):
-    def __init__(self, problem: Problem, options: KernelOptions, units: Units) -> None:
-        super().__init__(problem, options, units)
+    def __init__(self, problem: Problem, options: KernelOptions) -> None:
+        super().__init__(problem, options)
         sums, p = self.sums, len(self.level)
         if problem.design.data.grid is None or np.median(sums.counts) <= p:
             raise ModelError(
@@ -174,13 +168,11 @@ class _TwoStep(_Method):
         degree, t = self.options.degree, self.sums.times
         weights = self.windows(nodes, bandwidth, 2 * degree + 1).evaluate(t)
         weights = weights.reshape(len(t), -1, len(nodes))
-        gain = local_gain(weights.sum(axis=0)[..., None, None], 1e-12)[0]
+        gain = local_gain(weights.sum(axis=0)[..., None, None], 1e-12)
         return np.einsum("jme,me->je", weights[:, : degree + 1], gain[..., 0, 0])
 
-    def _pointwise_influence(
-        self, residuals: Iterator[Points], enlarge: np.ndarray | None
-    ) -> np.ndarray:
-        """(unit, p, time) contributions to the first step; without `enlarge`, of leaving out."""
+    def _pointwise_influence(self, residuals: Iterator[Points], leaving_out: bool) -> np.ndarray:
+        """(unit, p, time) contributions to the first step; or the changes on leaving out."""
         t, (n, p) = self.sums.times, self.x.scalars.shape
         influence = np.empty((n, p, len(t)))
         for rows, grid, y, channels in residuals:
@@ -189,36 +181,32 @@ class _TwoStep(_Method):
             for c, piece in self.x.pieces.items():
                 channel = channels[c]
                 x += piece[rows, :, None] * (1 if channel is None else channel[:, None, used])
-            x = x if enlarge is None else enlarge[self.units.codes[rows]] @ x
             solved = (self.inverse @ x.T).T
-            left = 1 - np.einsum("nat,nat->nt", x, solved) if enlarge is None else 1
+            left = 1 - np.einsum("nat,nat->nt", x, solved) if leaving_out else 1
             influence[rows] = solved * (zero_filled(y[:, used]) / np.maximum(left, 1e-6))[:, None]
-        return total_by_unit(self.units, influence)
+        return sum_by_unit(self.units.codes, influence)
 
-    def fit(self, nodes: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray]:
-        smoother = self._smoother(nodes, bandwidth)
-        unseen = np.tensordot(smoother.T, self.unseen, 1)
-        unseen += (1 - smoother.sum(axis=0))[:, None, None] * np.eye(len(self.level))
-        return self.pointwise @ smoother, unseen
+    def fit(self, nodes: np.ndarray, bandwidth: float) -> np.ndarray:
+        return self.pointwise @ self._smoother(nodes, bandwidth)
 
     def influence(
-        self, nodes: np.ndarray, bandwidth: float, residuals: Iterator[Points], enlarge: np.ndarray
+        self, nodes: np.ndarray, bandwidth: float, residuals: Iterator[Points]
     ) -> np.ndarray:
-        influence = self._pointwise_influence(residuals, enlarge)
+        influence = self._pointwise_influence(residuals, False)
         return np.tensordot(influence, self._smoother(nodes, bandwidth), 1)
 
     def left_out(self, nodes: np.ndarray, bandwidth: float) -> np.ndarray:
         if self._changes is None:
             residuals = self.residuals(self.sums.times, self.pointwise)
-            self._changes = self.pointwise - self._pointwise_influence(residuals, None)
+            self._changes = self.pointwise - self._pointwise_influence(residuals, True)
         return np.tensordot(self._changes, self._smoother(nodes, bandwidth), 1)
 
 
-def fit_kernel(problem: Problem, options: KernelOptions, units: Units) -> RegressionModel:
+def fit_kernel(problem: Problem, options: KernelOptions) -> RegressionModel:
     """Fit at the given or cross-validated bandwidth, with a narrower one behind the bands."""
     if problem.design.constant.any():
         raise OptionError("const() terms need method='spline'.")
-    method = (_Pooled if options.method == "kernel" else _TwoStep)(problem, options, units)
+    method = (_Pooled if options.method == "kernel" else _TwoStep)(problem, options)
     t, p = problem.times, len(problem.design.columns)
     span, width = t[-1] - t[0], KERNELS[options.kernel]
     shared = problem.design.data.grid is not None and len(t) <= _MOST_NODES
@@ -234,34 +222,20 @@ def fit_kernel(problem: Problem, options: KernelOptions, units: Units) -> Regres
     narrow = min(bandwidth, max(finest, width * span / (2.5 * problem.detail.max())))
 
     modes = Interpolation.between(nodes)
-    edf, light_edf = (
-        np.full(p, min(1 + span * width / (each * np.sqrt(2 * np.pi)), float(len(nodes))))
-        for each in (bandwidth, narrow)
-    )
-    leverage = least_squares_leverage(problem, units, light_edf)
-    enlarge = leverage.enlargement()
-    fits = [method.fit(nodes, each) for each in (bandwidth, narrow)]
+    edf = np.full(p, min(1 + span * width / (bandwidth * np.sqrt(2 * np.pi)), float(len(nodes))))
+    estimate, light = (method.fit(nodes, each) for each in (bandwidth, narrow))
+    influence = method.influence(nodes, narrow, method.residuals(nodes, light))
+    rss = sum(np.nansum(block.y**2) for block in method.residuals(nodes, estimate))
+    noise = rss / max(method.sums.counts.sum() - edf.sum(), 1)
+
     problem = replace(problem, spectrum=Spectrum(modes, np.ones(len(nodes)), np.zeros(len(nodes))))
-    spread = _UNSEEN_SD * np.sqrt(method.sums.yy.sum() / method.sums.counts.sum())
-    smoothers = [
-        Smoother(
-            problem.unshifted(values + method.level[:, None]),
-            np.zeros(unseen.shape),
-            spread * matrix_roots(unseen @ unseen.mT).mT,
-            method.influence(nodes, each, method.residuals(nodes, fits[1][0]), enlarge),
-        )
-        for each, (values, unseen) in zip((bandwidth, narrow), fits, strict=True)
-    ]
-    rss = sum(np.nansum(block.y**2) for block in method.residuals(nodes, fits[0][0]))
-    noise = float(rss / max(method.sums.counts.sum() - edf.sum(), 1))
+    estimate, light = (each + method.level[:, None] for each in (estimate, light))
+    sampling = problem.sampling(estimate, light, [Sample(influence, checked_information(problem))])
+    fit = Fit.of(problem, sampling, np.full(p, np.nan), edf, noise, "robust")
     record = KernelFit(
         options.method, options.kernel, bandwidth, options.degree, validation, nodes, method.filled
     )
-    return RegressionModel(
-        *(problem, smoothers, np.full(p, np.nan), edf, noise, "robust", units),
-        Uncertainty(leverage=leverage),
-        kernel=record,
-    )
+    return RegressionModel(problem, fit, kernel=record)
 
 
 def _check_windows(

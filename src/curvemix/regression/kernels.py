@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curvemix.linalg.bases import Basis, Subspace
+from curvemix.linalg.bases import Basis, Hats, Subspace
 from curvemix.linalg.batched import add_diagonal
 
 # Each kernel's bandwidth over its standard deviation.
@@ -33,10 +33,6 @@ class Windows(Basis):
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", self.n_powers * len(self.nodes))
 
-    @property
-    def penalty(self) -> np.ndarray:
-        return np.zeros((self.size, self.size))
-
     def local(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gap, span = t[..., None] - self.nodes, self.nodes[-1] - self.nodes[0]
         # Beyond these widths the weights no longer change, and powers would overflow or vanish.
@@ -60,29 +56,12 @@ class Windows(Basis):
         return np.asarray(total)
 
 
-@dataclass(frozen=True, eq=False)
-class _Hats(Basis):
-    nodes: np.ndarray
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "size", len(self.nodes))
-
-    @property
-    def penalty(self) -> np.ndarray:
-        return np.zeros((self.size, self.size))
-
-    def local(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        left = np.clip(np.searchsorted(self.nodes, t) - 1, 0, self.size - 2)
-        share = (t - self.nodes[left]) / np.diff(self.nodes)[left]
-        return left[..., None] + np.arange(2), np.stack([1 - share, share], axis=-1)
-
-
 class Interpolation(Subspace):
     """Curves that are linear between nodes, with their values there as coefficients."""
 
     @classmethod
     def between(cls, nodes: np.ndarray) -> Interpolation:
-        return cls(_Hats(nodes), np.eye(len(nodes)), f"values at {len(nodes)} times")
+        return cls(Hats(nodes), np.eye(len(nodes)), f"values at {len(nodes)} times")
 
     @property
     def constant(self) -> np.ndarray:
@@ -115,19 +94,18 @@ def steady_inverse(matrices: np.ndarray, typical: np.ndarray) -> tuple[np.ndarra
     return inverse * np.outer(sd, sd), unseen * np.outer(sd, 1 / sd)
 
 
-def local_gain(moments: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+def local_gain(moments: np.ndarray, floor: float) -> np.ndarray:
     """Solve local regressions from (..., power, node, p, p) kernel moments of x x'.
 
     Returns the (..., power, node, p, p) matrices that take kernel moments of x y to the
-    coefficients at each node, and the projectors onto what a node cannot estimate.
+    coefficients at each node.
     """
     level = moments[..., 0, :, :, :]
     if moments.shape[-4] == 1:
-        inverse, unseen = seen_inverse(level, floor)
-        return inverse[..., None, :, :, :], unseen
+        return seen_inverse(level, floor)[0][..., None, :, :, :]
     cross, slope = moments[..., 1, :, :, :], moments[..., 2, :, :, :]
     # The ridge makes a window with a single time fit a constant.
     ridge = 1e-11 * np.einsum("...ii->...", level)[..., None] + 1e-3 * floor
     tilt = np.linalg.solve(add_diagonal(slope, ridge), cross).mT
-    inverse, unseen = seen_inverse(level - tilt @ cross, floor)
-    return np.stack([inverse, -inverse @ tilt], axis=-4), unseen
+    inverse = seen_inverse(level - tilt @ cross, floor)[0]
+    return np.stack([inverse, -inverse @ tilt], axis=-4)

@@ -2,52 +2,39 @@
 
 from __future__ import annotations
 
-from curvemix.inference.uncertainty import Smoother, Uncertainty
+from curvemix.inference.infer import Sample, Sampling
+from curvemix.linalg.batched import matrix_roots
+from curvemix.linalg.mode_blocks import multiply, root_rows
 from curvemix.linalg.penalised import fit_lightly, fit_penalised
 from curvemix.regression.generalised import fit_generalised
+from curvemix.regression.influence import checked_information, sum_by_unit
 from curvemix.regression.problem import Problem
-from curvemix.regression.record import RegressionModel, Units
-from curvemix.regression.units import least_squares_leverage, unit_scores
-
-# Where events are few, residuals can be too. So a robust variance is at least this share of the
-# family's own, for curves as units and for clusters, within which contrasts can be more precise.
-_LEAST_SHARE = 0.6, 0.2
+from curvemix.regression.record import Fit, RegressionModel
 
 
-def fit_least_squares(problem: Problem, errors: str, units: Units) -> RegressionModel:
+def fit_least_squares(problem: Problem, errors: str) -> RegressionModel:
     """Fit as if all points were independent, and then allow for their correlation, or not."""
-    if problem.family.gaussian:
+    gaussian, modes = problem.family.gaussian, problem.spectrum.modes
+    if gaussian:
         smooth = fit_penalised(problem.equations, problem.smoothing)
-        df = max(problem.equations.n_points - smooth.edf.sum(), 1.0)
+        df = max(problem.equations.n_points - smooth.edf.sum(), 2.0)
         noise = smooth.rss / df
     else:
         problem, smooth = fit_generalised(problem)
-        df, noise = float("inf"), 1.0
-    equations, regressors = problem.equations, problem.columns.regressors
+        df, noise = Sample.df, 1.0
+    estimate = problem.unshifted(smooth.coefficients)
     if errors == "independent":
-        fits = [smooth]
-        uncertainty = Uncertainty(covariance=noise * equations.normal, df=df)
+        # The Bayesian covariance allows for the bias of smoothing (Wahba 1983), as mgcv's does.
+        sample = Sample(root_rows(noise * smooth.inverse, len(estimate)), None, False, df)
+        sampling = Sampling(modes, estimate, estimate, (sample,), problem.support)
     else:
-        light = fit_lightly(equations, smooth, problem.detail)
-        fits = [smooth, light]
-        leverage = least_squares_leverage(problem, units, light.edf)
-        scores = regressors.scores(
-            problem.residual_points(light.coefficients), problem.spectrum.modes
+        light = fit_lightly(problem.equations, smooth, problem.detail)
+        scores = problem.columns.regressors.scores(
+            problem.residual_points(light.coefficients), modes
         )
-        least = _LEAST_SHARE[units.count < len(units.codes)] * equations.normal
-        uncertainty = Uncertainty(
-            leverage.correct(unit_scores(units, scores)),
-            leverage=leverage,
-            least=None if problem.family.gaussian else least,
-        )
-    smoothers = [
-        Smoother(
-            problem.unshifted(fit.coefficients),
-            fit.inverse,
-            noise**0.5 * fit.bias(problem.bias_prior(smooth.smoothing, fit.smoothing)),
-        )
-        for fit in fits
-    ]
-    return RegressionModel(
-        problem, smoothers, smooth.smoothing, smooth.edf, noise, errors, units, uncertainty
-    )
+        influence = multiply(light.inverse, sum_by_unit(problem.units.codes, scores))
+        sample = Sample(influence, checked_information(problem))
+        own = None if gaussian else matrix_roots(light.inverse).mT
+        sampling = problem.sampling(smooth.coefficients, light.coefficients, [sample], own)
+    fit = Fit.of(problem, sampling, smooth.smoothing, smooth.edf, noise, errors)
+    return RegressionModel(problem, fit)

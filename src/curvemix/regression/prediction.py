@@ -9,8 +9,7 @@ import numpy as np
 
 from curvemix.data import Curves
 from curvemix.errors import DataError, first_few
-from curvemix.inference.estimate import Values
-from curvemix.inference.uncertainty import Smoother
+from curvemix.inference.infer import Errors, Functional, Inference, Sampling, Spread, with_intervals
 from curvemix.linalg.regressors import Regressors, times
 from curvemix.regression.mixed.record import MixedFit
 from curvemix.regression.record import RegressionModel
@@ -18,6 +17,8 @@ from curvemix.regression.record import RegressionModel
 # Standard errors are exact at up to this many distinct times, and beyond are the nearest one's.
 _MOST_TIMES = 4000
 _CHUNK_CELLS = 2**21
+# Small-sample corrections are exact for this many kinds of curve; others take the nearest's.
+_MOST_ANCHORS = 32
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class _Query:
         return _Query(self.curve[points], self.t[points], channels, self.nodes, self.node[points])
 
 
-def predict(model: RegressionModel, new: Curves, random_effects: bool) -> Values:
+def predict(model: RegressionModel, new: Curves, random_effects: bool, level: float) -> Inference:
     """Predict on the link scale at every point of `new`; NaN where a predictor is missing."""
     design, columns = model.problem.design, model.problem.columns
     x = Regressors.of(design.encode(new), design.channel_of(), columns.transform)
@@ -47,50 +48,60 @@ def predict(model: RegressionModel, new: Curves, random_effects: bool) -> Values
         nodes = np.linspace(nodes[0], nodes[-1], _MOST_TIMES)
     query = _Query(curve, t, channels, nodes, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, t))
 
-    smoothed = light = _population(model, model.smoothers[0], x, query)
+    estimate, light, errors = _population(model.fit.sampling, x, query)
     random = _random_design(model, new) if random_effects and model.mixed else None
     if random and model.mixed and any(z.scalars.any() for z in random[1]):
-        df = max(len(model.units.codes) - model.units.count, 1)
-        smoothed = light = _with_random(model.mixed, *random, x, query, smoothed, df)
-    elif len(model.smoothers) > 1:
-        light = _population(model, model.smoothers[-1], x, query)
+        errors = errors._replace(variance=errors.variance + (estimate - light) ** 2)
+        df = max(len(design.rows) - model.problem.units.count, 1)
+        estimate, errors = _with_random(model.mixed, *random, x, query, estimate, errors, df)
+        light = estimate
     shift = 0.0 if offset is None else offset
-    return Values(smoothed[0] + shift, smoothed[1], smoothed[2], light[0] + shift, *light[1:])
+    return with_intervals(estimate + shift, light + shift, errors, level)
 
 
 def _population(
-    model: RegressionModel, smoother: Smoother, x: Regressors, query: _Query
-) -> np.ndarray:
-    """(3, point) estimates, standard errors and degrees of freedom of the population's curve."""
-    uncertainty, modes = model.uncertainty, model.problem.spectrum.modes
-    rows, p = modes.evaluate(query.nodes), len(smoother.coefficients)
+    sampling: Sampling, x: Regressors, query: _Query
+) -> tuple[np.ndarray, np.ndarray, Errors]:
+    """The population's curve at each point by the estimate and the light fit, and its errors."""
+    basis, p = sampling.basis, len(sampling.light)
+    fits = np.zeros((2, len(query.t)))
+    for fit, coefficients in zip(fits, (sampling.estimate, sampling.light), strict=True):
+        for channel, piece in x.pieces.items():
+            values = basis.at_points(piece @ coefficients, query.curve, query.t)
+            fit += times(values, query.channels[channel])
 
-    def exact(contrast: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return uncertainty.of([smoother], contrast)[0].standard_errors(rows, query.nodes)
-
-    # Small-sample corrections are exact for each column, and blended for a combination.
-    covariance = uncertainty.pointwise(smoother, rows)
-    se, df = np.transpose([exact(column) for column in np.eye(p)], (1, 2, 0))
-    by_column = np.stack([np.einsum("taa->ta", covariance), se**2, se**2 / df], axis=1)
-    out = np.zeros((3, len(query.t)))
-    for channel, piece in x.pieces.items():
-        values = modes.at_points(piece @ smoother.coefficients, query.curve, query.t)
-        out[0] += times(values, query.channels[channel])
-    step = max(1, _CHUNK_CELLS // p**2)
+    rows, some = (
+        basis.evaluate(query.nodes),
+        query.part(slice(None, None, 1 + len(query.t) // _CHUNK_CELLS)),
+    )
+    anchors = _anchors(x.at(some.curve, some.channels) if x.varying else x.scalars)
+    functionals = (Functional(anchor, rows, query.nodes) for anchor in anchors)
+    exact = [Spread(sampling, each).errors(rows, query.nodes) for each in functionals]
+    variance, df, estimable = map(np.array, zip(*exact, strict=True))
+    covariance = sampling.pointwise(rows)
+    inflation = variance / np.einsum("ap,tpq,aq->at", anchors, covariance, anchors)
+    pieces, step = [], max(1, _CHUNK_CELLS // max(p**2, len(anchors)))
     for start in range(0, len(query.t), step):
         own = query.part(slice(start, start + step))
         columns = x.at(own.curve, own.channels)
-        variance = np.einsum("na,nab,nb->n", columns, covariance[own.node], columns)
-        plain, corrected, noisy = np.einsum("nia,na->in", by_column[own.node], columns**2) + 1e-300
-        out[1, start : start + step] = np.sqrt(np.maximum(variance * corrected / plain, 1e-300))
-        out[2, start : start + step] = np.minimum(corrected / noisy, 1e7)
-    if uncertainty.leverage is not None and not x.varying:
-        # A level with one member has no spread of its own for a blend to scale up.
-        lone = uncertainty.leverage.rests_on_one_unit(x.scalars)
-        for row in np.unique(x.scalars[lone], axis=0):
-            same = (x.scalars == row).all(axis=1)[query.curve]
-            out[1:, same] = np.array(exact(row))[:, query.node[same]]
-    return out
+        at = np.abs(np.nan_to_num(columns) @ anchors.T).argmax(axis=1), own.node
+        plain = np.einsum("na,nab,nb->n", columns, covariance[own.node], columns)
+        pieces.append((np.maximum(plain * inflation[at], 1e-300), df[at], estimable[at]))
+    return fits[0], fits[1], Errors(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def _anchors(columns: np.ndarray) -> np.ndarray:
+    """Directions among the rows, each the farthest from those before, until none is far."""
+    size = np.linalg.norm(columns, axis=1, keepdims=True)
+    directions = np.vstack(
+        [(columns / np.maximum(size, 1e-300))[size[:, 0] > 0], np.eye(columns.shape[1])[:1]]
+    )
+    chosen: list[np.ndarray] = []
+    nearness = np.zeros(max(len(directions) - 1, 1))
+    while len(chosen) < max(_MOST_ANCHORS, 2 * columns.shape[1]) and nearness.min() < 1 - 1e-12:
+        chosen.append(directions[nearness.argmin()])
+        nearness = np.maximum(nearness, np.abs(directions[: len(nearness)] @ chosen[-1]))
+    return np.array(chosen)
 
 
 def _random_design(
@@ -124,17 +135,18 @@ def _with_random(
     terms: list[Regressors],
     x: Regressors,
     query: _Query,
-    population: np.ndarray,
+    estimate: np.ndarray,
+    population: Errors,
     known_df: float,
-) -> np.ndarray:
+) -> tuple[np.ndarray, Errors]:
     """Known groups get their prediction and its error; new ones add the spread between groups."""
-    structure, (estimate, se, df) = mixed.structure, population
+    structure, (variance, df, estimable) = mixed.structure, population
     tiers = structure.tiers_for(codes, terms, x)
     for channel, own in structure.by_channel(mixed.predictor.random_part(tiers)).items():
         values = structure.joint.at_points(own, query.curve, query.t)
         estimate = estimate + times(values, query.channels[channel])
 
-    variance, rows = se**2, structure.joint.evaluate(query.nodes)
+    rows = structure.joint.evaluate(query.nodes)
     known = np.any([own >= 0 for own in codes], axis=0)
     df = np.where(known[query.curve], known_df, df)
     width = structure.n_channels * rows.shape[1]
@@ -154,4 +166,4 @@ def _with_random(
             spread = mixed.pointwise_covariance(tier, query.nodes)[query.node[fresh]]
             variance[fresh] += np.einsum("na,nab,nb->n", columns, spread, columns)
             df[fresh] = np.minimum(df[fresh], max(len(structure.factors[tier].levels) - 1, 1))
-    return np.array([estimate, np.sqrt(variance), df])
+    return estimate, Errors(variance + 1e-300, df, estimable | known[query.curve])

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from curvemix.errors import first_few
-from curvemix.linalg.bases import Basis
-from curvemix.linalg.blocks import Block
+from curvemix.inference.infer import Sample, Sampling
+from curvemix.inference.support import Support
+from curvemix.linalg.bases import Basis, Bins
+from curvemix.linalg.batched import add_diagonal
 from curvemix.linalg.chunks import each
-from curvemix.linalg.penalised import LeastSquares
+from curvemix.linalg.penalised import NormalEquations
 from curvemix.linalg.regressors import Points, combine_channels
 from curvemix.linalg.spectrum import Spectrum
+from curvemix.linalg.time_sums import TimeSums
 from curvemix.regression.family import Family, Linearised
-from curvemix.terms import Design
+from curvemix.regression.resolution import count_bins
+from curvemix.terms import Design, Units
 from curvemix.terms.standardise import (
     Columns,
 )
 
 GAUSSIAN = Family()
+# A test resolves time to this many bins, if each then has this many points for each column.
+_BINS, _POINTS_PER_COLUMN = 128, 8
 
 
 @dataclass(frozen=True)
@@ -30,18 +36,19 @@ class Problem:
     design: Design
     columns: Columns
     shift: float
-    times: np.ndarray
-    """The distinct times at which something was observed."""
+    sums: TimeSums
     spectrum: Spectrum
-    equations: LeastSquares
+    equations: NormalEquations
     smoothing: np.ndarray
     """(column,) values that the user fixed; NaN where REML is to choose."""
     detail: np.ndarray
     """(column,) number of modes that a lone peak in its curve could occupy."""
-    common: np.ndarray
-    """The value that all curves share at each of the `times`; NaN where they differ."""
-    extrapolated: dict[str, tuple[float, float]]
-    """The coefficients that some times cannot estimate, with the first and last such time."""
+    units: Units
+    support: Support
+    weights: np.ndarray | None = None
+    """(curve,) weight of each curve's points, where sampling rates differ."""
+    common_basis: Basis | None = None
+    """The default basis that any formula would get, if this one's terms needed a larger one."""
     family: Family = GAUSSIAN
     separated: str = ""
     """Says where a binary or count response does not vary, if it does not."""
@@ -53,6 +60,30 @@ class Problem:
     """In place of `around`: a basis, and for each channel every curve's own coefficients."""
 
     @property
+    def times(self) -> np.ndarray:
+        """The distinct times at which something was observed."""
+        return self.sums.times
+
+    @cached_property
+    def bins(self) -> Bins:
+        """The finest stretches that a test looks at, each with enough points for a regression."""
+        least = min(len(self.design.rows) / 2, _POINTS_PER_COLUMN * len(self.design.columns))
+        return count_bins(self.sums, max(_BINS, self.spectrum.modes.size), least)
+
+    @cached_property
+    def bin_rows(self) -> np.ndarray:
+        """(bin, K) mean of the modes over each bin's points."""
+        index, counts = self.bins.index(self.times), self.sums.counts
+        shares = counts / np.bincount(index, counts)[index]
+        modes = self.spectrum.modes
+        places, values = modes.parent.local(self.times)
+        cells = index[:, None] * modes.parent.size + places
+        sums = np.bincount(
+            cells.ravel(), (values * shares[:, None]).ravel(), self.bins.size * modes.parent.size
+        )
+        return sums.reshape(self.bins.size, -1) @ modes.matrix
+
+    @property
     def complete(self) -> np.ndarray:
         """Mask of the curves that are observed at all the `times`."""
         return self.design.counts == len(self.times)
@@ -61,7 +92,7 @@ class Problem:
         """Some of the curves used, as least squares is to see them."""
         if self.linearised:
             return (local.points for local in self.linearisations(rows))
-        return family_points(self.design, self.family, rows)
+        return family_points(self.design, self.family, rows, self.weights)
 
     def linearisations(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Linearised]:
         """The family's likelihood, approximated `around` the current coefficients."""
@@ -74,36 +105,44 @@ class Problem:
                 link = combine_channels(points, *self.own_curves)
             elif fitted is not None:
                 link = fitted(points)
-            yield self.family.linearise(points, extras, link)
+            local = self.family.linearise(points, extras, link)
+            if self.weights is not None:
+                local = replace(
+                    local, weights=local.weights * self.weights[rows][points.rows, None]
+                )
+            yield local
 
-    def blocks(self, rows: np.ndarray | slice = slice(None)) -> Iterator[Block]:
-        """The response of `points`."""
-        return each(lambda points: points.block, self.points(rows))
-
-    def unshifted(self, coefficients: np.ndarray) -> np.ndarray:
+    def unshifted(self, coefficients: np.ndarray | float) -> np.ndarray:
         """Coefficients for the response itself."""
         level = np.outer(self.shift * self.columns.unity, self.spectrum.modes.constant)
         return coefficients + level
 
-    def known_values(self, contrast: np.ndarray) -> np.ndarray:
-        """A contrast of the user's columns at the `times` when all curves agree; NaN at others."""
-        return self.common * (contrast @ self.columns.transform @ self.columns.unity)
+    def sampling(
+        self,
+        estimate: np.ndarray,
+        light: np.ndarray,
+        samples: Sequence[Sample],
+        model: np.ndarray | None = None,
+        overlap: np.ndarray | None = None,
+    ) -> Sampling:
+        """For inference on two fits of the shifted response. Only a family has a `model`."""
+        exact = self._exact_values() if self.family.gaussian else None
+        estimate, light = self.unshifted(estimate), self.unshifted(light)
+        modes = self.spectrum.modes
+        return Sampling(modes, estimate, light, tuple(samples), self.support, model, overlap, exact)
 
-    def extrapolation_note(self) -> str:
-        """Name the coefficients that are extrapolated, if there are any."""
-        places = (f"{name} ({a:.4g} to {b:.4g})" for name, (a, b) in self.extrapolated.items())
-        note = (
-            f"The curves observed at some times cannot estimate {first_few(places)}. There the "
-            "estimate is only continued from other times; subset(time=...) leaves those times out."
-        )
-        return note if self.extrapolated else ""
-
-    def bias_prior(self, smoothing: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """The smoothing whose prior gives the bias of a fit made with its `own`.
-
-        REML learns nothing of a curve's roughness where predictors are collinear.
-        """
-        return own if self.extrapolated and self.design.channels else smoothing
+    def _exact_values(self) -> np.ndarray | None:
+        """(p, time) coefficients at the times whose own regression leaves no residual."""
+        sums, p = self.sums, len(self.columns.unity)
+        ample = np.flatnonzero(sums.counts > max(len(self.design.rows) / 2, p + 1))
+        if self.design.constant.any() or not len(ample):
+            return None
+        xx, xy = sums.xx[ample[:1] if sums.balanced else ample], sums.xy[ample]
+        fitted = (np.linalg.inv(add_diagonal(xx, 1e-14 * xx.max())) @ xy[..., None])[..., 0]
+        exact = sums.yy[ample] - np.vecdot(fitted, xy) <= 1e-12 * sums.yy[ample]
+        values = np.full((p, len(self.times)), np.nan)
+        values[:, ample[exact]] = (fitted[exact] + self.shift * self.columns.unity).T
+        return values if exact.any() else None
 
     def log_scaling(self) -> float:
         """log|T|, where T takes the estimated coefficients to the user's columns and basis."""
@@ -125,7 +164,14 @@ class Problem:
 
 
 def family_points(
-    design: Design, family: Family, rows: np.ndarray | slice = slice(None)
+    design: Design,
+    family: Family,
+    rows: np.ndarray | slice = slice(None),
+    weights: np.ndarray | None = None,
 ) -> Iterator[Points]:
     """Some of the curves used, as the family reads them before any fit."""
-    return each(lambda pair: family.observed(*pair), design.points(rows))
+    points = each(lambda pair: family.observed(*pair), design.points(rows))
+    if weights is None or not family.gaussian:
+        return points
+    own = weights[rows]
+    return each(lambda b: b.weighted(b.y, own[b.rows, None] * np.ones(b.y.shape)), points)

@@ -4,28 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from curvemix.inference.estimate import Estimate
-from curvemix.inference.uncertainty import Smoother, Uncertainty
+from curvemix.inference.infer import Functional, Sample, Sampling
+from curvemix.inference.scores import LocalFit
 from curvemix.linalg.bases import Subspace
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.regressors import combine_channels
+from curvemix.regression.influence import local_first_stage, local_least_squares
 from curvemix.regression.problem import Problem
 
 if TYPE_CHECKING:
     from curvemix.regression.mixed.record import MixedFit
-
-
-@dataclass(frozen=True)
-class Units:
-    """The groups of curves that inference treats as independent."""
-
-    name: str
-    codes: np.ndarray
-    count: int
 
 
 @dataclass(frozen=True)
@@ -45,33 +38,79 @@ class KernelFit:
 
 
 @dataclass(frozen=True)
-class RegressionModel:
-    """Coefficient curves of the standardised columns, and how far to trust them."""
+class Fit:
+    """Coefficient curves of the standardised columns, and each unit's part in them. No curves."""
 
-    problem: Problem
-    smoothers: list[Smoother]
-    """The estimate; then, where there is one, the lightly smoothed fit behind the bands."""
+    basis: Subspace
+    transform: np.ndarray
+    """Takes coefficients of the standardised columns to those of the user's."""
+    constant: np.ndarray
+    """Mask of the user's columns whose coefficient does not vary over time."""
+    sampling: Sampling
     smoothing: np.ndarray
     edf: np.ndarray
     noise_variance: float
     errors: str
-    units: Units
-    uncertainty: Uncertainty
-    mixed: MixedFit | None = None
-    """The covariance model, where the fit estimated one."""
-    kernel: KernelFit | None = None
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        sampling: Sampling,
+        smoothing: np.ndarray,
+        edf: np.ndarray,
+        noise_variance: float,
+        errors: str,
+    ) -> Fit:
+        columns = problem.spectrum.modes, problem.columns.transform, problem.design.constant
+        return cls(*columns, sampling, smoothing, edf, float(noise_variance), errors)
 
     @property
     def coefficients(self) -> np.ndarray:
-        """(column, mode), for the response itself."""
-        return self.smoothers[0].coefficients
+        """(column, mode)"""
+        return self.sampling.estimate
 
-    def estimate(self, contrast: np.ndarray) -> Estimate:
-        """The curve given by weights on the user's columns."""
-        weights = contrast @ self.problem.columns.transform
-        coefficients = [weights @ smoother.coefficients for smoother in self.smoothers]
-        errors = self.uncertainty.of(self.smoothers, weights)
-        return Estimate(self.problem.spectrum.modes, coefficients, errors, self.times)
+    @property
+    def flippable(self) -> bool:
+        """Whether the errors come from one sample of independent units, for a test to flip."""
+        return len(self.sampling.samples) == 1 and self.sampling.samples[0].sandwich
+
+    def is_constant(self, contrasts: np.ndarray) -> bool:
+        return not contrasts[..., ~self.constant].any()
+
+    def curve(self, contrast: np.ndarray, t: np.ndarray) -> Functional:
+        """The values at `t` of the curve given by weights on the user's columns."""
+        rows = self.basis.evaluate(t)
+        return Functional(contrast @ self.transform, rows, t, None, self.is_constant(contrast))
+
+    def mean(self, contrast: np.ndarray, window: tuple[float, float]) -> Functional:
+        """That curve's mean over a window."""
+        cells = 20 * self.basis.size
+        t = window[0] + (np.arange(cells) + 0.5) * ((window[1] - window[0]) / cells)
+        row = self.basis.project(t[None], np.full((1, cells), 1 / cells))
+        return Functional(contrast @ self.transform, row, t[:1], window, self.is_constant(contrast))
+
+
+@dataclass(frozen=True)
+class RegressionModel:
+    """A fit, beside the curves that it was made from."""
+
+    problem: Problem
+    fit: Fit
+    mixed: MixedFit | None = None
+    """The covariance model, where the fit estimated one."""
+    kernel: KernelFit | None = None
+    first_stage: Sample | None = None
+    """A mixed model's influence curves before smoothing."""
+
+    @cached_property
+    def local(self) -> LocalFit:
+        """What tests rest on. Least squares reads the curves again for it, so it waits for one."""
+        problem = self.problem
+        if self.mixed is None or self.first_stage is None:
+            return local_least_squares(problem, self.fit.sampling.light - problem.unshifted(0))
+        unsmoothed = self.mixed.pilot + self.mixed.evaluation.coefficients
+        return local_first_stage(problem, problem.unshifted(unsmoothed), self.first_stage)
 
     def fitted_curves(self, own_curves: bool = False) -> tuple[Subspace, dict[int, np.ndarray]]:
         """A basis, and for each channel what multiplies it in each curve's fit, on the link scale.
@@ -79,7 +118,7 @@ class RegressionModel:
         Random curves of groups are included, and with `own_curves` each curve's own.
         """
         pieces = self.problem.columns.regressors.pieces
-        fixed = {channel: piece @ self.coefficients for channel, piece in pieces.items()}
+        fixed = {channel: piece @ self.fit.coefficients for channel, piece in pieces.items()}
         if self.mixed is None:
             return self.problem.spectrum.modes, fixed
         return self.mixed.with_random_curves(fixed, own_curves)
@@ -92,13 +131,3 @@ class RegressionModel:
             link = combine_channels(points, basis, curves) + (0.0 if offset is None else offset)
             y = y if trials is None else y / np.where(trials > 0, trials, np.nan)
             yield Block(rows, t, (y,)), self.problem.family.inverse_link(link)
-
-    @property
-    def times(self) -> np.ndarray:
-        """Where bands are calibrated and tests made: the observed times, unless few or many."""
-        times, most = self.problem.times, max(128, 4 * self.problem.spectrum.modes.size)
-        if len(times) > most:
-            return np.linspace(times[0], times[-1], most)
-        between = -(-40 // len(times))
-        places = np.arange((len(times) - 1) * between + 1) / between
-        return np.interp(places, np.arange(len(times)), times)

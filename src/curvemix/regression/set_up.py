@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from curvemix.errors import FormulaError, ModelError, OptionError, first_few, unknown_name
-from curvemix.linalg.bases import Basis
-from curvemix.linalg.basis_choices import MAX_SIZE, BasisChoice, PrincipalComponents
+from curvemix.inference.support import Support
+from curvemix.linalg.bases import Basis, Bins, CyclicBasis, FourierBasis, KnotSplines
+from curvemix.linalg.basis_choices import MAX_SIZE, BasisChoice, PSpline
+from curvemix.linalg.batched import summing_matrix
 from curvemix.linalg.chunks import each, first_level
 from curvemix.linalg.mode_blocks import from_blocks, leading_modes, null_projector, regroup
-from curvemix.linalg.penalised import LeastSquares
+from curvemix.linalg.penalised import NormalEquations
 from curvemix.linalg.regressors import Points, Regressors
 from curvemix.linalg.spectrum import Spectrum, diagonalise
 from curvemix.linalg.time_sums import (
@@ -21,12 +24,20 @@ from curvemix.linalg.time_sums import (
     right_hand_side,
     sum_points,
 )
-from curvemix.regression.coverage import blind_spots, common_values, never_seen
+from curvemix.regression.aliasing import never_seen
 from curvemix.regression.family import Family
 from curvemix.regression.problem import GAUSSIAN, Problem, family_points
-from curvemix.regression.resolution import needed_size
+from curvemix.regression.resolution import (
+    SMALLEST,
+    UNITS_PER_SPAN,
+    default_breaks,
+    needed_sizes,
+    size_for_any_formula,
+    size_without_aliasing,
+    window_nodes,
+)
 from curvemix.regression.separation import separation_note
-from curvemix.terms import Design
+from curvemix.terms import Design, Units
 from curvemix.terms.standardise import (
     Columns,
     aliasing_error,
@@ -40,23 +51,26 @@ Smoothing = str | float | Sequence[float] | Mapping[str, float] | np.ndarray
 
 # With gaps, all columns x basis functions are solved together.
 MAX_COEFFICIENTS = 6000
-_DEFAULT_COEFFICIENTS = 1500
+# Sparse curves resolve one spline for this many points of each column.
+_POINTS_PER_SPLINE = 5
 
 
-def read_sums(design: Design, family: Family) -> tuple[Columns, float, TimeSums]:
+def _read_sums(
+    design: Design, family: Family, weights: np.ndarray | None
+) -> tuple[Columns, float, TimeSums]:
     """Standardise the columns, and sum them with the response, less a shift, at each time."""
     if len(design.responses) > 1:
         raise FormulaError(
             f"A regression has one response, not {first_few(design.responses)}. Fit each alone."
         )
-    points, shift = family_points(design, family), 0.0
+    points, shift = partial(family_points, design, family, weights=weights), 0.0
     if family.gaussian and intercept_columns(design):
         shift = first_level(each(lambda own: own.y, family_points(design, family, slice(1))))
     if design.channel_of().any():
-        columns, sums = _read_channels(design, family, points, shift)
+        columns, sums = _read_channels(design, points, shift)
     else:
         columns = standardise(design)
-        sums = sum_points(points, columns.regressors, shift)
+        sums = sum_points(points(), columns.regressors, shift)
     if len(sums.times) < 3:
         raise ModelError(
             f"{design.responses[0]!r} is observed at only {len(sums.times)} distinct times, and a "
@@ -71,18 +85,18 @@ def read_sums(design: Design, family: Family) -> tuple[Columns, float, TimeSums]
 
 
 def _read_channels(
-    design: Design, family: Family, points: Iterator[Points], shift: float
+    design: Design, points: Callable[[], Iterator[Points]], shift: float
 ) -> tuple[Columns, TimeSums]:
     """One pass serves, unless a functional predictor's origin dwarfs its spread."""
     x = Regressors(design.x, design.channel_of(), np.eye(len(design.columns)))
-    sums = sum_points(points, x, shift)
+    sums = sum_points(points(), x, shift)
     products = sums.xx.sum(axis=0) / sums.counts.sum()
     if not np.diag(products).all():
         raise aliasing_error(design, np.diag(products) == 0)
     white, fragile = whitening(products)
     if fragile:
         x = Regressors(x.scalars, x.channel, white, fragile)
-        sums = sum_points(family_points(design, family), x, shift)
+        sums = sum_points(points(), x, shift)
         products = sums.xx.sum(axis=0) / sums.counts.sum()
     else:
         products = white.T @ products @ white
@@ -97,7 +111,9 @@ def set_up(
     design: Design,
     choice: BasisChoice | Basis,
     smoothing: Smoothing,
+    units: Units,
     family: Family = GAUSSIAN,
+    weights: np.ndarray | None = None,
     most: int = MAX_SIZE,
 ) -> Problem:
     """Read the curves once, settle the basis, and check that the model can be estimated.
@@ -105,55 +121,78 @@ def set_up(
     `most` caps the size of a basis that is left to the data.
     """
     fixed = _fixed_smoothing(design, smoothing)
-    columns, shift, sums = read_sums(design, family)
-    basis, (needed, detail) = choice, needed_size(sums, len(design.rows), not family.gaussian)
+    columns, shift, sums = _read_sums(design, family, weights)
+    n_curves, discrete = len(design.rows), not family.gaussian
+    (needed, detail), basis, common = needed_sizes(sums, n_curves, discrete), choice, None
     if isinstance(basis, BasisChoice):
-        basis = basis.on(
-            sums.times,
-            _default_size(min(needed, most), sums, design, basis, fixed, family.gaussian),
-        )
+        if weights is not None:
+            ones = Regressors.plain(np.ones((n_curves, 1)))
+            by_time = sum_points(family_points(design, GAUSSIAN, weights=weights), ones).xx[:, 0, 0]
+            most = int(min(most, size_without_aliasing(sums, by_time, design.counts, weights)))
+        build = partial(_default_basis, basis, design, sums, units, (fixed == 0).any(), most)
+        # Likelihoods compare only in one basis: the response's own, unless a term needs more.
+        shared = needed
+        if len(sums.times) > SMALLEST and columns.unity.any() and not basis.k:
+            shared = size_for_any_formula(sums, columns.unity, n_curves, discrete)
+        basis = build(max(needed, shared))
+        if shared < needed and (smaller := build(shared)).size < basis.size:
+            common = smaller
     spectrum = diagonalise(basis, sums.times)
-    equations = normal_equations(sums, spectrum, design, None if design.channels else columns.x)
+    plain = not design.channels and weights is None
+    equations = normal_equations(sums, spectrum, design, columns.x if plain else None)
     _check_estimable(equations, fixed, design, basis)
-    common = np.full(len(sums.times), np.nan)
-    if family.gaussian and columns.unity.any() and not design.constant.any():
-        common = shift + common_values(sums, columns.unity, len(design.rows))
-    blind = blind_spots(sums, columns.transform, ~design.constant)
-    extrapolated = {
-        name: (float(sums.times[lost][0]), float(sums.times[lost][-1]))
-        for name, lost in zip(design.columns, blind, strict=True)
-        if lost.any()
-    }
+    affordable = max(int(sums.counts.sum()) // (_POINTS_PER_SPLINE * len(fixed)), 10)
+    detail = np.minimum(np.minimum(detail, affordable), basis.size)
+    support = _support(basis, sums.times, basis.size if (fixed == 0).any() else detail.max())
     separated = "" if family.gaussian else separation_note(design, family, columns, sums)
     family = family.bounded(len(design.rows)) if separated else family
     return Problem(
-        *(design, columns, shift, sums.times, spectrum, equations, fixed, detail),
-        *(common, extrapolated, family, separated),
+        *(design, columns, shift, sums, spectrum, equations, fixed, detail, units, support),
+        *(weights, common, family, separated),
     )
 
 
-def _default_size(
-    needed: int,
-    sums: TimeSums,
-    design: Design,
+def _default_basis(
     choice: BasisChoice,
-    fixed: np.ndarray,
-    gaussian: bool,
-) -> int:
-    if choice.k and not isinstance(choice, PrincipalComponents):
-        return choice.k
-    p, n_times = len(design.columns), len(sums.times)
-    size = min(needed, max(10, design.counts.sum() // (4 * p)))
-    if not (sums.balanced and gaussian):
-        size = min(size, max(10, _DEFAULT_COEFFICIENTS // p))
-    if (fixed == 0).any():
+    design: Design,
+    sums: TimeSums,
+    units: Units,
+    unsmoothed: bool,
+    most: int,
+    size: int,
+) -> Basis:
+    """The user's basis; or, where its size is open, one that follows the times and the units."""
+    n_times = len(sums.times)
+    size = min(size, n_times + 2, most, max(10, sums.counts.sum() // UNITS_PER_SPAN))
+    if unsmoothed:
         size = min(size, max(2 * n_times // 3, min(n_times, 6)))
-    return max(int(size), 4)
+    size = max(int(size), 4)
+    if choice.k or not isinstance(choice, PSpline):
+        return choice.on(sums.times, size)
+
+    def presence(bins: Bins) -> np.ndarray:
+        ones = Regressors.plain(np.ones((len(units.codes), 1)))
+        counts = ones.moments(each(lambda pair: pair[0], design.points()), bins)[..., 0, 0]
+        return (summing_matrix(units.codes, units.count, ones.scalars) @ counts.T).T > 0
+
+    breaks = default_breaks(sums, size, np.bincount(units.codes), presence)
+    return choice.on(sums.times, size) if breaks is None else KnotSplines(breaks, choice.order)
+
+
+def _support(basis: Basis, times: np.ndarray, size: int) -> Support:
+    """Windows about as fine as a fit with `size` functions."""
+    breaks = (
+        basis.breaks
+        if isinstance(basis, KnotSplines)
+        else np.linspace(times[0], times[-1], max(size - 2, 2))
+    )
+    period = basis.period if isinstance(basis, CyclicBasis | FourierBasis) else None
+    return Support(times, window_nodes(times, breaks, max(size - 3, 2)), period)
 
 
 def normal_equations(
     sums: TimeSums, spectrum: Spectrum, design: Design, x: np.ndarray | None = None
-) -> LeastSquares:
+) -> NormalEquations:
     """The equations for the modes. Given the curves' columns `x`, a few gaps cost little."""
     p, size, gaps = len(design.columns), spectrum.modes.size, None
     if sums.balanced:
@@ -173,14 +212,14 @@ def normal_equations(
         normal = regroup(whole, 1) - flat.T @ flat
     else:
         normal = normal_matrix(sums, spectrum.modes)[None]
-    active = ~design.constant[:, None] | (np.arange(size) == 0)
+    active = design.active(size)
     rhs, n_points = right_hand_side(sums, spectrum.modes), int(sums.counts.sum())
     total = float(sums.yy.sum())
-    return LeastSquares(normal, rhs, total, n_points, spectrum.roughness, active, gaps)
+    return NormalEquations(normal, rhs, total, n_points, spectrum.roughness, active, gaps)
 
 
 def _check_estimable(
-    equations: LeastSquares, fixed: np.ndarray, design: Design, basis: Basis
+    equations: NormalEquations, fixed: np.ndarray, design: Design, basis: Basis
 ) -> None:
     """The data alone must settle whatever the penalty leaves alone."""
     free = equations.active & ((equations.roughness == 0) | (fixed == 0)[:, None])

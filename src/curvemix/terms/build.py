@@ -22,6 +22,7 @@ from curvemix.terms.columns import (
     require_covariates,
 )
 from curvemix.terms.factors import check_names
+from curvemix.terms.kinds import ConstantTerm, VaryingTerm
 from curvemix.terms.pointwise import Channel, Pointwise
 from curvemix.terms.random_terms import build_random_terms
 from curvemix.terms.record import Design, require_curves
@@ -83,9 +84,12 @@ def build_design(
     coding, x = fit_coding(
         parsed.fixed, columns, len(rows), lambda at: name_curves(data, rows[at]), "the fixed terms"
     )
-    constant = np.zeros(x.shape[1], dtype=bool)
-    for term in parsed.fixed:
-        constant[list(coding.terms[term_name(term)])] = set(term) in map(set, parsed.constant)
+    kinds = tuple(
+        (ConstantTerm if set(term) in map(set, parsed.constant) else VaryingTerm)(
+            term_name(term), coding.terms[term_name(term)]
+        )
+        for term in parsed.fixed
+    )
     random = build_random_terms(parsed.bars, data, rows, columns)
     owners = [coding.channels(), *(term.channels() for term in random)]
     channels = tuple(dict.fromkeys(channel for owner in owners for channel in owner if channel))
@@ -106,7 +110,7 @@ def build_design(
             for term in parsed.fixed
             if any(coding.factors[expression].levels for expression in term)
         ),
-        constant=constant,
+        kinds=kinds,
         random=random,
         n_unpredictable=n_unpredictable,
         _coding=coding,

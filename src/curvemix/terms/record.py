@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from curvemix.linalg.regressors import Points
 from curvemix.terms.coding import Coding
 from curvemix.terms.contrasts import contrast_vector
 from curvemix.terms.hypotheses import differences, independent_rows
+from curvemix.terms.kinds import Term
 from curvemix.terms.pointwise import Channel, Pointwise, read_points
 from curvemix.terms.random_terms import RandomTerm
 
@@ -44,7 +45,7 @@ class Design:
             predictor holds only the scalar that multiplies it.
         terms: The positions of each term's columns.
         categorical: The terms that involve a factor.
-        constant: (p,) whether a column's coefficient is held constant over time.
+        kinds: The fixed terms, in the order of their columns.
         random: One record for each grouping factor.
         n_unpredictable: Observed points of the curves used that lack a functional predictor.
     """
@@ -59,7 +60,7 @@ class Design:
     x: np.ndarray = field(repr=False)
     terms: dict[str, tuple[int, ...]] = field(repr=False)
     categorical: frozenset[str] = field(repr=False)
-    constant: np.ndarray = field(repr=False)
+    kinds: tuple[Term, ...] = field(repr=False)
     random: tuple[RandomTerm, ...]
     n_unpredictable: int = field(repr=False)
     _coding: Coding = field(repr=False)
@@ -67,6 +68,15 @@ class Design:
     _extras: dict[str, Channel] = field(repr=False)
     _pointwise: Pointwise = field(repr=False)
     _source: tuple[Curves, list[str]] = field(repr=False)
+
+    def active(self, size: int) -> np.ndarray:
+        """(p, size) mask of the modes that each column's coefficient uses."""
+        return np.array([term.modes(size) for term in self.kinds for _ in term.columns])
+
+    @cached_property
+    def constant(self) -> np.ndarray:
+        """(p,) whether a column's coefficient is held constant over time."""
+        return ~self.active(2)[:, 1]
 
     @property
     def channels(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from curvemix.linalg.regressors import Points
 from curvemix.terms.record import Design, Extras
 
 _CHANCE = 0.001  # equal weights are given up only on strong evidence
+_MATERIAL = 1.5  # a smaller ratio of rates is irregular attendance, not another design
 _SAMPLE = 256  # curves: enough to notice a few percent that have a rate of their own
 _BINS = 16  # of time, within which the typical step is taken as constant
 _ROUNDING = 1e-3  # steps that differ by a smaller share are the same step
@@ -35,6 +36,8 @@ def sampling_weights(design: Design) -> np.ndarray | None:
             return None
     curve, times = _observed(design, np.arange(n))
     if _share_a_grid(curve, times) or (effects := _log_step_effects(curve, times, n)) is None:
+        return None
+    if np.ptp(effects) < np.log(_MATERIAL):
         return None
     weights = np.exp(effects)
     return weights / np.average(weights, weights=counts)

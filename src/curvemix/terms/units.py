@@ -79,11 +79,12 @@ def unit_column(data: Curves) -> str | None:
 
 
 def _participants(design: Design, option: str) -> str | None:
-    # In `y ~ patient`, a column of two values names the groups to compare.
+    # In `y ~ patient`, a column of two values names the groups to compare. So does a column that
+    # is all the formula holds.
     candidates = {
         name: codes
         for name, codes in _candidates(design.data, design.rows).items()
-        if codes.max() > 1 or name not in design.covariates
+        if name not in design.covariates or (codes.max() > 1 and len(design.covariates) > 1)
     }
     name = _outermost(candidates)
     if candidates and name is None:

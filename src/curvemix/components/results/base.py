@@ -31,7 +31,7 @@ from curvemix.errors import (
     first_few,
     warn,
 )
-from curvemix.inference.estimate import t_quantile
+from curvemix.inference.max_t import t_quantile
 from curvemix.linalg.basis_choices import Cyclic, Fourier
 from curvemix.linalg.threads import one_thread_if_small
 from curvemix.output.labels import point_table

@@ -13,7 +13,7 @@ from curvemix.components.bootstrap import Draw
 from curvemix.components.plots import plot_eigenfunctions
 from curvemix.components.results.level import Level, component_names
 from curvemix.errors import ModelError, check_count, check_share
-from curvemix.inference.estimate import t_quantile
+from curvemix.inference.max_t import t_quantile
 from curvemix.resampling import Draws
 
 if TYPE_CHECKING:

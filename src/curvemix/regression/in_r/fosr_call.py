@@ -74,7 +74,8 @@ class FosrCall:
         size = 20 + 5 * (len(self.problem.smoothing) - 1)
         if not self._intercept or self.n_points * size**2 > _MOST_USUAL_WORK:
             return None
-        value = call_r("fosr", "fosr_usual", **self._data, at=self.at).value
+        data = {name: value for name, value in self._data.items() if name != "weights"}
+        value = call_r("fosr", "fosr_usual", **data, at=self.at).value
         return None if value is None else self._read(value)
 
     def _read(self, value: Answer) -> Answer:
@@ -86,9 +87,13 @@ class FosrCall:
 
 
 def flat_points(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The curve, time, response less any offset, and standardised columns of Gaussian points."""
+    """The curve, time, response less any offset, and standardised columns of Gaussian points.
+
+    Both are multiplied by the root of any weights.
+    """
     curve, t, x, values = _used_points(problem)
-    return curve, t, values["y"] - values.get("offset", 0.0), x
+    root = np.sqrt(values.get("weights", np.ones(len(t))))
+    return curve, t, root * (values["y"] - values.get("offset", 0.0)), root[:, None] * x
 
 
 def _used_points(
@@ -101,6 +106,8 @@ def _used_points(
     channels, extras = design.flat(data, trials=True)
     values = {name: own for name, own in extras._asdict().items() if own is not None}
     values["y"] = data.flat(design.responses[0])
+    if problem.weights is not None:
+        values["weights"] = problem.weights[curve]
     x = problem.columns.regressors.at(curve, channels)
     seen = ~np.isnan([*values.values()]).any(axis=0) & ~np.isnan(x).any(axis=1)
     return curve[seen], t[seen], x[seen], {name: own[seen] for name, own in values.items()}

@@ -61,8 +61,8 @@ def ask_r(model: RegressionModel) -> Answer:
 def pairs(model: RegressionModel, answer: Answer) -> list[Pair]:
     """The coefficients of the user's columns beside R's."""
     problem, transform = model.problem, model.problem.columns.transform
-    curves = problem.spectrum.modes.combine(answer["at"], transform @ model.coefficients).T
+    curves = problem.spectrum.modes.combine(answer["at"], transform @ model.fit.coefficients).T
     # A coefficient that is zero is measured against what the noise could make of it.
-    least = 1e-3 * np.sqrt(model.noise_variance) * np.linalg.norm(transform, axis=1)
+    least = 1e-3 * np.sqrt(model.fit.noise_variance) * np.linalg.norm(transform, axis=1)
     sizes = np.maximum(np.abs(answer["estimate"]).max(axis=0), least)
     return [Pair("coefficients", curves, answer["estimate"], sizes, *_SOLVED)]

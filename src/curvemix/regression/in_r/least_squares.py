@@ -12,6 +12,7 @@ from curvemix.compare.diagnosis import r_versions
 from curvemix.compare.pairs import Answer, Pair
 from curvemix.compare.patience import PATIENT_SECONDS
 from curvemix.errors import ComparisonWarning, RError, warn
+from curvemix.inference.infer import infer
 from curvemix.linalg.bases import Subspace
 from curvemix.linalg.grids import evenly_chosen
 from curvemix.linalg.mode_blocks import combine_rows
@@ -96,7 +97,7 @@ def ask_r(model: RegressionModel) -> Answer:
     answer = call.fit()
     if not _searched(model) or all(pair.distance <= pair.tolerance for pair in _own(model, answer)):
         return answer
-    restarted = call.fit(start=model.smoothing)
+    restarted = call.fit(start=model.fit.smoothing)
     criteria = {"r": answer["criterion"], "python": restarted["start_criterion"]}
     seconds = answer["fit_seconds"] + restarted["fit_seconds"]
     # If R's first optimum was the better one, a restart would only excuse a worse fit.
@@ -122,16 +123,18 @@ def pairs(model: RegressionModel, answer: Answer) -> list[Pair]:
 
 
 def _searched(model: RegressionModel) -> bool:
-    return bool((np.isnan(model.problem.smoothing) & (model.smoothing > 0)).any())
+    return bool((np.isnan(model.problem.smoothing) & (model.fit.smoothing > 0)).any())
 
 
 def _own(model: RegressionModel, answer: Answer) -> list[Pair]:
-    problem, at, noise = model.problem, answer["at"], model.noise_variance
-    if model.errors == "independent":
-        se = np.column_stack([model.estimate(row).at(at).se for row in np.eye(len(model.edf))])
+    problem, at, noise = model.problem, answer["at"], model.fit.noise_variance
+    if model.fit.errors == "independent":
+        curves = (model.fit.curve(row, at) for row in np.eye(len(model.fit.edf)))
+        se = np.column_stack([infer(model.fit.sampling, curve, 0.95).se for curve in curves])
     else:
-        se = _standard_errors(problem, noise * model.smoothers[0].gain, at)
-    values = _curves(problem, model.coefficients, at), se, noise, model.edf.sum()
+        inverse = fit_penalised(problem.equations, model.fit.smoothing).inverse
+        se = _standard_errors(problem, noise * inverse, at)
+    values = _curves(problem, model.fit.coefficients, at), se, noise, model.fit.edf.sum()
     if not problem.family.gaussian:
         return _beside(answer, values, _FAMILY)
     return _beside(answer, values, _OPTIMISED if _searched(model) else _SOLVED)
@@ -180,7 +183,7 @@ def _usual_rows(model: RegressionModel, seconds: float, at: np.ndarray) -> list[
     usual = FosrCall(model.problem, at).usual()
     if usual is None:
         return []
-    difference = _curves(model.problem, model.coefficients, at) - usual["estimate"]
+    difference = _curves(model.problem, model.fit.coefficients, at) - usual["estimate"]
     distance = float(np.abs(difference / _sizes(usual)).max())
     name, timings = "usual coefficients", (seconds, usual["fit_seconds"])
     return [Row(name, usual["r_function"], distance, None, _USUAL, *timings)]

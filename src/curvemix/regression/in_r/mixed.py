@@ -164,7 +164,7 @@ def _choose_function(model: RegressionModel) -> str:
 def _usual_row(model: RegressionModel, seconds: float, answer: Answer) -> Row:
     problem, at = model.problem, answer["at"]
     usual = call_r("mixed_usual", "mixed_usual", **usual_arguments(problem), at=at)
-    ours = problem.spectrum.modes.combine(at, problem.columns.transform @ model.coefficients)
+    ours = problem.spectrum.modes.combine(at, problem.columns.transform @ model.fit.coefficients)
     distance = float(np.abs((ours - usual.value["estimate"].T) / term_sizes(answer)).max())
     function = usual.value["r_function"]
     return Row("usual coefficients", function, distance, None, _USUAL, seconds, usual.seconds)

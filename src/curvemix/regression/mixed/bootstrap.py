@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from curvemix.errors import ConvergenceError, ModelError
-from curvemix.inference.uncertainty import Uncertainty
+from curvemix.inference.infer import Sample
 from curvemix.linalg.mode_blocks import null_projector, regroup
 from curvemix.linalg.penalised import fit_lightly
 from curvemix.regression.mixed.covariance import tier_roots
@@ -41,7 +41,7 @@ class _Refitter:
             fit = minimise(likelihood, mixed.structure.templates, start)[0].fit
         else:
             fit = Evaluation(likelihood, tier_roots(mixed.components), mixed.memory)
-        smoothing = model.problem.smoothing if self.refit else model.smoothing
+        smoothing = model.problem.smoothing if self.refit else model.fit.smoothing
         q = mixed.structure.modes.size
         smooth, equations = smooth_stage(
             model.problem, fit, mixed.pilot, q, smoothing, mixed.ceiling
@@ -57,7 +57,7 @@ class _Refitter:
         assert mixed is not None
         parts = []
         for part in mixed.likelihood.parts:
-            own, copy = expand_groups(model.units.codes[part.rows], picks)
+            own, copy = expand_groups(model.problem.units.codes[part.rows], picks)
             if len(own):
                 parts.append(part.take(own, copy))
         rows = np.concatenate([part.rows for part in parts])
@@ -96,11 +96,11 @@ def bootstrap(
         model, problem=replace(model.problem, design=design), mixed=replace(model.mixed)
     )
     failures = (ConvergenceError, ModelError, np.linalg.LinAlgError)
-    count = model.units.count
+    count = model.problem.units.count
     draws = resample_groups(_Refitter(light, refit), count, n_draws, seed, n_jobs, failures)
-    stacked = np.array([draw.coefficients for draw in draws.values])
+    stacked = np.array([draw.coefficients[1] for draw in draws.values])
     # Resampling n units understates a variance by (n - 1) / n.
     spread = (stacked - stacked.mean(axis=0)) * np.sqrt(count / (count - 1) / (len(stacked) - 1))
-    uncertainty = Uncertainty(leverage=model.uncertainty.leverage)
-    smoothers = [replace(each, draws=spread[:, i]) for i, each in enumerate(model.smoothers)]
-    return replace(model, smoothers=smoothers, uncertainty=uncertainty, errors="bootstrap"), draws
+    sampling = model.fit.sampling
+    sampling = replace(sampling, samples=(Sample(spread, sampling.samples[0].information, False),))
+    return replace(model, fit=replace(model.fit, sampling=sampling, errors="bootstrap")), draws

@@ -24,7 +24,7 @@ from operator import add
 import numpy as np
 from scipy import sparse
 
-from curvemix.linalg.batched import add_diagonal, invert, product
+from curvemix.linalg.batched import add_diagonal, invert, placed, product, summing_matrix
 
 Pairs = dict[tuple[int, int], np.ndarray]
 
@@ -71,17 +71,6 @@ class Tier:
         return Tier(*own, more, places, self.n_places)
 
 
-def summing_matrix(groups: np.ndarray, n_groups: int, weights: np.ndarray) -> sparse.csc_array:
-    """Sparse (group * column, row) matrix that sums rows by group, once per column of weights."""
-    width = weights.shape[1]
-    return _placed(weights, groups[:, None] * width + np.arange(width), n_groups * width)
-
-
-def _placed(weights: np.ndarray, index: np.ndarray, size: int) -> sparse.csc_array:
-    starts = np.arange(0, weights.size + 1, weights.shape[1])
-    return sparse.csc_array((weights.ravel(), index.ravel(), starts), (size, len(weights)))
-
-
 def _pair_sums(first: Tier, second: Tier) -> list[tuple[slice, slice, np.ndarray | sparse.sparray]]:
     """For each pair of pieces, the matrix that sums curves into (group, term, term)."""
     sums, index = [], None
@@ -97,7 +86,7 @@ def _pair_sums(first: Tier, second: Tier) -> list[tuple[slice, slice, np.ndarray
     for (span, left), (other, right) in pairings(first.pieces, second.pieces):
         weights = (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
         size = first.n_groups * first.n_terms * second.n_terms
-        sums.append((span, other, weights.T if index is None else _placed(weights, index, size)))
+        sums.append((span, other, weights.T if index is None else placed(weights, index, size)))
     return sums
 
 

@@ -9,18 +9,18 @@ measured precisely. The mean of the two metrics does neither.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from curvemix.errors import ModelError
-from curvemix.inference.uncertainty import Smoother
 from curvemix.linalg.batched import matrix_roots
 from curvemix.linalg.mode_blocks import multiply
-from curvemix.linalg.penalised import LeastSquares, Smooth, fit_lightly, fit_penalised
+from curvemix.linalg.penalised import NormalEquations, Smooth, fit_lightly, fit_penalised
 from curvemix.progress import Progress
 from curvemix.regression.generalised import fit_generalised
 from curvemix.regression.mixed.curve_products import check_size, gaussian_likelihood
-from curvemix.regression.mixed.errors import average_covariances, mixed_uncertainty
+from curvemix.regression.mixed.errors import average_covariances, first_stage_samples
 from curvemix.regression.mixed.laplace import fit_laplace
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.optimise import minimise
@@ -29,13 +29,11 @@ from curvemix.regression.mixed.proxy import completed, sampled, standing_in
 from curvemix.regression.mixed.record import MixedFit
 from curvemix.regression.mixed.structure import RandomOptions, Structure, build_structure
 from curvemix.regression.problem import Problem
-from curvemix.regression.record import RegressionModel, Units
+from curvemix.regression.record import Fit, RegressionModel
 
 
-def fit_mixed(
-    problem: Problem, options: RandomOptions, errors: str, units: Units
-) -> RegressionModel:
-    """Fit both stages. `errors` is "model" for the model's own, and otherwise a sandwich."""
+def fit_first_stage(problem: Problem, options: RandomOptions) -> tuple[Problem, MixedFit]:
+    """Estimate the covariance. A family's problem comes back linearised at the fit."""
     structure = build_structure(problem, options)
     check_size(problem, structure)
     with Progress("Estimating the covariance") as tick:
@@ -49,11 +47,20 @@ def fit_mixed(
             problem, plain = fit_generalised(problem)
             pilot = np.zeros(plain.coefficients.shape)
             problem, likelihood, point, record = fit_laplace(problem, structure, plain, tick)
-    fit, q = point.fit, structure.modes.size
     ceiling = plain.smoothing / problem.equations.information
+    return problem, MixedFit(
+        structure, pilot, point.components, point.angle, point.fit, record, ceiling
+    )
+
+
+def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> RegressionModel:
+    """Fit both stages. `errors` is "model" for the model's own, and otherwise a sandwich."""
+    problem, mixed = fit_first_stage(problem, options)
+    structure, fit, pilot = mixed.structure, mixed.evaluation, mixed.pilot
+    q, ceiling = structure.modes.size, mixed.ceiling
     try:
         smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing, ceiling)
-        fits = [smooth, fit_lightly(equations, smooth, problem.detail)]
+        light = fit_lightly(equations, smooth, problem.detail)
     except np.linalg.LinAlgError:
         # The information is a difference, which cancels when random curves dwarf the noise.
         raise ModelError(
@@ -61,27 +68,19 @@ def fit_mixed(
             "rounding swamps what the curves say about the coefficients. Check that it varies "
             "within participants, or use fosr with cluster= and errors='robust'."
         ) from None
-    if structure.crossed:
-        names = (structure.factors[tier].factor for tier in structure.outermost)
-        units = replace(units, name=" and ".join(names))
-    uncertainty = mixed_uncertainty(problem, structure, fit, errors, units, fits[-1].edf)
-    smoothers = [
-        Smoother(
-            problem.unshifted(each.coefficients),
-            each.inverse @ equations.normal,
-            fit.scale**0.5 * each.bias(problem.bias_prior(smooth.smoothing, each.smoothing)),
-        )
-        for each in fits
-    ]
-    mixed = MixedFit(
-        *(structure, likelihood, pilot, point.components, point.angle, fit.memory, record),
-        ceiling=ceiling,
-        smoothed=smooth.coefficients - pilot,
+    samples, overlap = first_stage_samples(problem, structure, fit, errors)
+    gain = light.inverse @ equations.normal
+    lighten = partial(multiply, gain)
+    sampling = problem.sampling(
+        smooth.coefficients,
+        light.coefficients,
+        [replace(each, influence=lighten(each.influence)) for each in samples],
+        None if problem.family.gaussian else gain @ matrix_roots(fit.inverse).mT,
+        None if overlap is None else lighten(overlap),
     )
-    noise = float(fit.scale)
-    return RegressionModel(
-        problem, smoothers, smooth.smoothing, smooth.edf, noise, errors, units, uncertainty, mixed
-    )
+    mixed = replace(mixed, smoothed=smooth.coefficients - pilot)
+    fitted = Fit.of(problem, sampling, smooth.smoothing, smooth.edf, fit.scale, errors)
+    return RegressionModel(problem, fitted, mixed, first_stage=samples[0])
 
 
 def _proxy(problem: Problem, structure: Structure, likelihood: Likelihood) -> Likelihood | None:
@@ -104,7 +103,7 @@ def smooth_stage(
     q: int,
     smoothing: np.ndarray,
     ceiling: np.ndarray,
-) -> tuple[Smooth, LeastSquares]:
+) -> tuple[Smooth, NormalEquations]:
     """Smooth the GLS curves, and also return the equations that were solved.
 
     Their metric is the mean of the GLS information and the information that there would be if
@@ -127,7 +126,7 @@ def smooth_stage(
     metric = (white + likelihood.normal_equations(fit.sweeps)[0]) / 2
     estimate = pilot + fit.coefficients
 
-    def equations(normal: np.ndarray) -> LeastSquares:
+    def equations(normal: np.ndarray) -> NormalEquations:
         rhs = multiply(normal, estimate)
         total = float(np.vdot(estimate, rhs))
         return replace(problem.equations, gaps=None, normal=normal, rhs=rhs, total=total)

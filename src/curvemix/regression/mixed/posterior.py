@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from curvemix.linalg.batched import summing_matrix
 from curvemix.linalg.mode_blocks import from_blocks, regroup, to_blocks
-from curvemix.regression.mixed.elimination import Layout, Pairs, Reversal, Tier, summing_matrix
+from curvemix.regression.mixed.elimination import Layout, Pairs, Reversal, Tier
 from curvemix.regression.mixed.likelihood import Evaluation
 
 _CHUNK_CELLS = 2**22

@@ -9,7 +9,7 @@ import numpy as np
 
 from curvemix.linalg.bases import Subspace
 from curvemix.regression.mixed.adapt import adapted_moments
-from curvemix.regression.mixed.covariance import Component, tier_roots
+from curvemix.regression.mixed.covariance import Component
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.optimise import OptimiserRecord
 from curvemix.regression.mixed.posterior import Posterior
@@ -21,22 +21,29 @@ class MixedFit:
     """The first stage. Its response is what the `pilot` coefficients leave."""
 
     structure: Structure
-    likelihood: Likelihood
     pilot: np.ndarray
     components: tuple[Component, ...]
     angle: float | None
-    memory: float | None
-    """Log time constant of serial correlation; `angle` is the optimiser's form of it."""
+    """The optimiser's form of `memory`."""
+    evaluation: Evaluation
     optimiser: OptimiserRecord
     ceiling: np.ndarray
     """(column,) the most smoothing that the second stage may choose, per unit of information."""
     smoothed: np.ndarray | None = None
     """The second stage's coefficients, less the `pilot`."""
 
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.evaluation.likelihood
+
+    @property
+    def memory(self) -> float | None:
+        """Log time constant of serial correlation."""
+        return self.evaluation.memory
+
     @cached_property
     def posterior(self) -> Posterior:
-        fit = Evaluation(self.likelihood, tier_roots(self.components), self.memory)
-        return Posterior(fit, self.structure.span)
+        return Posterior(self.evaluation, self.structure.span)
 
     @cached_property
     def predictor(self) -> Posterior:

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import combinations
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from curvemix.errors import FormulaError, OptionError, check_choice, first_few, unknown_name
-from curvemix.inference.estimate import Estimate
+from curvemix.errors import (
+    FormulaError,
+    OptionError,
+    check_choice,
+    check_count,
+    check_share,
+    first_few,
+    unknown_name,
+)
 from curvemix.linalg.bases import CyclicBasis, FourierBasis
 from curvemix.linalg.threads import one_thread_if_small
 from curvemix.output.result import Result
 from curvemix.output.timeline import Timeline
 from curvemix.plotting import regression as plots
 from curvemix.regression.record import RegressionModel
-from curvemix.regression.results.tables import CurveTest, average_table, curve_table, curve_test
+from curvemix.regression.results.tables import CurveTest, average_table, curve_table
+from curvemix.regression.testing import Hypothesis, band_exclusions, test_hypothesis
 from curvemix.terms import Design
 from curvemix.terms.standardise import intercept_columns
 
@@ -27,8 +35,9 @@ if TYPE_CHECKING:
 
 Contrast = str | Mapping[str, float]
 
-# A factor with more columns than this is tested by each level against the mean, not by pairs.
-_MOST_PAIRED_COLUMNS = 7
+# Enough to try every sign flip of 12 units.
+_DRAWS = 2048
+Null = float | Callable[[np.ndarray], Any]
 
 
 class CoefficientResult(Result):
@@ -38,7 +47,7 @@ class CoefficientResult(Result):
         self.model, self.seconds = model, seconds
         periodic = isinstance(model.problem.spectrum.modes.parent, CyclicBasis | FourierBasis)
         self._timeline = Timeline.of(self.design.data, periodic)
-        self._estimates: dict[bytes, Estimate] = {}
+        self._tests: dict[float, list[CurveTest]] = {}
 
     @property
     def design(self) -> Design:
@@ -59,7 +68,8 @@ class CoefficientResult(Result):
         """The coefficient curves, one row per term and time.
 
         `lower` and `upper` hold the truth at one time, and `band_lower` and `band_upper` hold a
-        term's whole curve, each with probability `level`. For binary and count curves,
+        term's whole curve, each with probability `level`. Where too few units inform a time,
+        `estimable` is False and the limits are infinite. For binary and count curves,
         ``scale="response"`` gives a mean curve, such as the intercept, as a probability or a rate,
         and an effect as an odds ratio or a rate ratio.
         """
@@ -87,27 +97,55 @@ class CoefficientResult(Result):
         return _Named(name, zip(self.terms, weights.tolist(), strict=True))
 
     @one_thread_if_small
-    def test(self, term: Contrast, alpha: float = 0.05) -> CurveTest:
+    def test(
+        self,
+        term: Contrast,
+        alpha: float = 0.05,
+        *,
+        window: Sequence[float] | None = None,
+        null: Null = 0.0,
+        draws: int | None = None,
+    ) -> CurveTest:
         """Test that a term, a coefficient or a contrast is zero at all times, and find where not.
 
-        A factor is tested by all the differences between its levels together.
+        Args:
+            term: A term of the formula, whose test does not depend on how factors are coded: a
+                main effect is averaged over the factors that it interacts with. Or a contrast.
+            alpha: The level at which `windows` and `intervals` are found.
+            window: ``(start, stop)`` of the only times to look at.
+            null: The value to test against, on the link scale: a number, or a function of time.
+            draws: How many sign flips to use; by default 2,048, or more for a small `alpha`. The
+                p-value is at least 1 / `draws`.
         """
-        if not (isinstance(term, str) and term in self.design.terms):
-            ((name, estimate),) = self._combination(term).items()
-            return curve_test(name, [estimate], alpha)
-        weights = np.eye(len(self.terms))[list(self.design.terms[term])]
-        family = list(weights)
-        if term in self.design.categorical and len(weights) > _MOST_PAIRED_COLUMNS:
-            mean = weights.sum(axis=0) / (len(weights) + 1)
-            family = [*(weights - mean), mean]
-        elif term in self.design.categorical:
-            family += [a - b for a, b in combinations(weights, 2)]
-        return curve_test(term, [self._estimate(row) for row in family], alpha)
+        check_share("alpha", alpha)
+        draws = max(_DRAWS, int(10 / alpha)) if draws is None else draws
+        check_count("draws", draws, 2)
+        if alpha * draws < 1:
+            raise OptionError(
+                f"{draws} draws cannot reach alpha={alpha:g}. Give draws={10 / alpha:.0f}."
+            )
+        if isinstance(term, str) and term in self.design.terms:
+            means = self._channel_means
+            name, contrasts = term, self.design.hypothesis(term, means)
+            differences = self.design.differences(term, means)
+        else:
+            ((name, weights),) = self._combination(term).items()
+            contrasts = differences = weights[None]
+        if len(contrasts) > 1 and (callable(null) or null != 0):
+            raise OptionError(
+                f"{name!r} has several effects, so null must be 0. Test one contrast."
+            )
+        ends = self._window(window) or (-np.inf, np.inf)
+        hypothesis = Hypothesis(contrasts, differences, partial(_null_curve, null), ends)
+        p_value, found, rotated = test_hypothesis(self.model, hypothesis, alpha, draws)
+        windows = pd.DataFrame(np.reshape(found, (-1, 3)), columns=["start", "end", "p_value"])
+        bands = partial(band_exclusions, self.model.fit, hypothesis, alpha, p_value <= alpha)
+        return CurveTest(name, p_value, windows, alpha, rotated, bands)
 
     @one_thread_if_small
     def tests(self, alpha: float = 0.05) -> pd.DataFrame:
         """`test` for every term of the formula."""
-        tests = [self.test(term, alpha) for term in self.design.terms]
+        tests = self._term_tests(alpha)
         rows = [(test.term, test.statistic, test.p_value, test.where) for test in tests]
         return pd.DataFrame(rows, columns=["term", "max_t", "p_value", "significant"])
 
@@ -120,17 +158,12 @@ class CoefficientResult(Result):
     ) -> pd.DataFrame:
         """The mean of a coefficient or contrast (by default, of each) over a window of time.
 
+        By default that runs from the first time at which it is estimable to the last.
         The mean is taken on the link scale, and ``scale="response"`` transforms it as in `coef`.
         """
-        ends = (
-            self.model.problem.times[[0, -1]]
-            if window is None
-            else self._timeline.read(window, "window")
-        )
-        if len(ends) != 2 or not ends[0] < ends[1]:
-            raise OptionError(f"window must be (start, stop) with start < stop, not {window!r}.")
         estimates = self._columns() if term is None else self._select(term)
-        return self._on_scale(average_table(estimates, ends[0], ends[1], level), estimates, scale)
+        table = average_table(self.model.fit, estimates, self._window(window), level)
+        return self._on_scale(table, estimates, scale)
 
     def plot_coefficients(
         self,
@@ -146,7 +179,7 @@ class CoefficientResult(Result):
             estimates = {k: v for term in listed for k, v in self._select(term).items()}
         if not estimates:
             raise OptionError("terms is empty. Name some, or leave it out to draw them all.")
-        times = self.model.times
+        times = self.model.fit.sampling.path
         # Extra times show the curves across any hole in the data.
         even = np.linspace(times[0], times[-1], 100)
         wide = np.diff(times) > 3 * (even[1] - even[0])
@@ -165,8 +198,8 @@ class CoefficientResult(Result):
                 for mean in self._are_means(estimates)
             ]
         significant = {
-            name: curve_test(name, [curve], 1 - level).intervals
-            for name, curve in estimates.items()
+            name: self.test(dict(zip(self.terms, weights, strict=True)), 1 - level).intervals
+            for name, weights in estimates.items()
         }
         return plots.plot_coefficients(
             table, significant, self.design.data.time_name, self._link_label, level, scales
@@ -181,7 +214,7 @@ class CoefficientResult(Result):
         family = self.model.problem.family
         return self._response + ("" if family.gaussian else f" ({family.link_name})")
 
-    def _columns_to_draw(self) -> dict[str, Estimate]:
+    def _columns_to_draw(self) -> dict[str, np.ndarray]:
         """Odds or a rate at a covariate of 0 that nobody has mean nothing, so move it."""
         columns, x = self._columns(), self.design.x
         far = ((x.min(axis=0) > 0) | (x.max(axis=0) < 0)) & (np.ptp(x, axis=0) > 0)
@@ -192,63 +225,75 @@ class CoefficientResult(Result):
         weights[0] = 1
         where = first_few([f"{self.terms[i]} = {weights[i]:.3g}" for i in np.flatnonzero(far)])
         del columns["Intercept"]
-        return {f"Intercept at the mean {where}": self._estimate(weights), **columns}
+        return {f"Intercept at the mean {where}": weights, **columns}
 
     def _table(
-        self, estimates: Mapping[str, Estimate], grid: Any, level: float, scale: str
+        self, estimates: Mapping[str, np.ndarray], grid: Any, level: float, scale: str
     ) -> pd.DataFrame:
-        return self._on_scale(curve_table(estimates, self._grid(grid), level), estimates, scale)
+        return self._on_scale(
+            curve_table(self.model.fit, estimates, self._grid(grid), level), estimates, scale
+        )
 
-    def _are_means(self, estimates: Mapping[str, Estimate]) -> list[bool]:
+    def _are_means(self, estimates: Mapping[str, np.ndarray]) -> list[bool]:
         """Which curves hold the intercept once, and so are not differences."""
         anchor = intercept_columns(self.design)
-        weights = {id(estimate): np.frombuffer(key) for key, estimate in self._estimates.items()}
-        return [abs(weights[id(each)][anchor].sum() - 1) < 1e-9 for each in estimates.values()]
+        return [abs(weights[anchor].sum() - 1) < 1e-9 for weights in estimates.values()]
 
     def _on_scale(
-        self, table: pd.DataFrame, estimates: Mapping[str, Estimate], scale: str
+        self, table: pd.DataFrame, estimates: Mapping[str, np.ndarray], scale: str
     ) -> pd.DataFrame:
         check_choice("scale", scale, ("link", "response"))
         family = self.model.problem.family
         if scale == "link" or family.gaussian:
             return table
-        # A rate per unit of a large exposure may lie beyond the limits of the inverse link.
         is_share = np.repeat(self._are_means(estimates), len(table) // len(estimates))
         is_share &= family.name == "binomial"
         for name in table.filter(regex="estimate|lower|upper").columns:
             link = table[name].to_numpy()
-            table[name] = np.where(
-                is_share, family.inverse_link(link), np.exp(np.minimum(link, 700))
-            )
+            with np.errstate(over="ignore"):
+                table[name] = np.where(is_share, special.expit(link), np.exp(link))
         mean = table["estimate"]
-        table["se"] *= np.where(is_share, mean * (1 - mean), mean)
+        table["se"] *= np.maximum(np.where(is_share, mean * (1 - mean), mean), 1e-300)
         return table
 
     def _grid(self, grid: Any) -> np.ndarray:
         return self._timeline.read(grid)
 
-    def _estimate(self, weights: np.ndarray) -> Estimate:
-        key = weights.tobytes()
-        if key not in self._estimates:
-            problem, estimate = self.model.problem, self.model.estimate(weights)
-            if len(self.model.smoothers) > 1 and not np.isnan(problem.common).all():
-                estimate = replace(estimate, known=(problem.times, problem.known_values(weights)))
-            self._estimates[key] = estimate
-        return self._estimates[key]
+    def _term_tests(self, alpha: float) -> list[CurveTest]:
+        check_share("alpha", alpha)
+        if alpha not in self._tests:
+            self._tests[alpha] = [self.test(term, alpha) for term in self.design.terms]
+        return self._tests[alpha]
 
-    def _columns(self) -> dict[str, Estimate]:
-        return dict(zip(self.terms, map(self._estimate, np.eye(len(self.terms))), strict=True))
+    def _window(self, window: Sequence[float] | None) -> tuple[float, float] | None:
+        if window is None:
+            return None
+        ends = self._timeline.read(window, "window")
+        if len(ends) != 2 or not ends[0] < ends[1]:
+            raise OptionError(f"window must be (start, stop) with start < stop, not {window!r}.")
+        return float(ends[0]), float(ends[1])
 
-    def _combination(self, contrast: Contrast) -> dict[str, Estimate]:
+    @cached_property
+    def _channel_means(self) -> np.ndarray | None:
+        """Where the main effects of what interacts with functional predictors are taken."""
+        design = self.design
+        if not (design.channels and any(":" in term for term in design.terms)):
+            return None
+        return np.array([np.nanmean(v) for v in design.flat(design.data)[0][1:] if v is not None])
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.terms, np.eye(len(self.terms)), strict=True))
+
+    def _combination(self, contrast: Contrast) -> dict[str, np.ndarray]:
         if not isinstance(contrast, str | Mapping):
             raise FormulaError(unknown_name("term", contrast, self.terms))
         weights = self.design.contrast_vector(contrast)
         if not weights.any():
             raise FormulaError(f"The contrast {contrast!r} is zero. Name different coefficients.")
         name = contrast if isinstance(contrast, str) else getattr(contrast, "name", "contrast")
-        return {name: self._estimate(weights)}
+        return {name: weights}
 
-    def _select(self, term: Contrast) -> dict[str, Estimate]:
+    def _select(self, term: Contrast) -> dict[str, np.ndarray]:
         """The columns of a formula term, or one contrast."""
         if isinstance(term, str) and term in self.design.terms:
             columns = self._columns()
@@ -262,6 +307,21 @@ class _Named(dict[str, float]):
     def __init__(self, name: str, weights: Any) -> None:
         super().__init__(weights)
         self.name = name
+
+
+def _null_curve(null: Null, t: np.ndarray) -> np.ndarray:
+    try:
+        values = np.broadcast_to(
+            np.asarray(null(t) if callable(null) else float(null), float), t.shape
+        )
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if not np.isfinite(values).all():
+        raise OptionError(
+            f"null={null!r} is not valid. Give a finite number, or a function that takes an array "
+            "of times and returns a finite value for each."
+        )
+    return values
 
 
 def _describe(values: Mapping[str, Any]) -> str:

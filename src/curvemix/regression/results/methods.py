@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from curvemix.inference.scores import FEWEST_FLIPPED
 from curvemix.regression.mixed.laplace import QUASI_LIKELIHOOD
 from curvemix.regression.record import RegressionModel
 
@@ -36,7 +37,9 @@ def _coefficients(model: RegressionModel) -> str:
         else:
             how = f"least squares at each time and then a {how} smooth,"
         source = (
-            "" if kernel.validation is None else f", chosen by leaving out each {model.units.name}"
+            ""
+            if kernel.validation is None
+            else f", chosen by leaving out each {model.problem.units.name}"
         )
         return (
             f"Coefficient curves were estimated by {how} with a {kernel.kernel} kernel of "
@@ -46,7 +49,7 @@ def _coefficients(model: RegressionModel) -> str:
     smoothing = "smoothing parameters that were " + ("partly fixed" if chosen.any() else "fixed")
     if chosen.all():
         smoothing = "a smoothing parameter for each chosen by REML"
-    elif not model.smoothing.any():
+    elif not model.fit.smoothing.any():
         smoothing = "no smoothing penalty"
     design = model.problem.design
     constant = ", ".join(np.array(design.columns)[design.constant])
@@ -78,25 +81,44 @@ def _random_part(model: RegressionModel) -> list[str]:
         f"There were random curves for {' and for '.join(sources)}, in {structure.modes.size} "
         f"basis functions with {covariance} covariance{noise}.",
         f"The covariance was estimated by {how}, and the coefficients by {first}"
-        f"{', followed by smoothing' if model.smoothing.any() else ''}.",
+        f"{', followed by smoothing' if model.fit.smoothing.any() else ''}.",
     ]
 
 
+def unit_names(model: RegressionModel) -> str:
+    """What the independent units are: of crossed factors, each."""
+    if model.mixed is None or not model.mixed.structure.crossed:
+        return model.problem.units.name
+    structure = model.mixed.structure
+    return " and ".join(structure.factors[tier].factor for tier in structure.outermost)
+
+
 def _inference(model: RegressionModel) -> list[str]:
-    units = model.units
-    errors = f"a leverage-corrected sandwich over {units.count:,} independent units ({units.name})"
-    if model.errors == "independent":
+    fit, count, name = model.fit, model.problem.units.count, unit_names(model)
+    errors = (
+        f"a jackknife (CR3) over {count:,} independent units ({name}), with Bell and McCaffrey's "
+        "degrees of freedom"
+    )
+    if fit.errors == "independent":
         errors = "the assumption that all points are independent"
-    elif model.errors == "model":
+    elif fit.errors == "model":
         errors = "the fitted covariance model"
-    elif model.errors == "bootstrap":
-        errors = f"resampling the {units.count:,} levels of {units.name}"
-    elif model.mixed is not None and model.mixed.structure.crossed:
-        errors = f"a sandwich that treats the levels of {units.name} each as a sample"
-    light = len(model.smoothers) > 1 and (model.kernel is not None or model.smoothing.any())
+    elif fit.errors == "bootstrap":
+        errors = f"resampling the {count:,} levels of {name}"
+    elif len(fit.sampling.samples) > 1:
+        errors = f"a sandwich that treats the levels of {name} each as a sample"
+    light = fit.errors != "independent" and (model.kernel is not None or fit.smoothing.any())
+    draws = "sign flips of the units' scores"
+    if not fit.flippable:
+        draws = "Gaussian draws with the estimated covariance"
+    elif count < FEWEST_FLIPPED:
+        draws = "random rotations of the units' scores, which takes their curves as Gaussian"
+    weighted = "Each curve's points were weighted by their spacing, as sampling rates differed."
     return [
+        *[weighted] * (model.problem.weights is not None),
         f"Standard errors come from {errors}.",
-        "Simultaneous 95% bands and tests use the largest t statistic over time"
-        f"{' of a lightly smoothed fit' if light else ''}, and control the family-wise error "
-        "rate within each term, not across terms.",
+        "Simultaneous 95% bands use the simulated distribution of the largest t statistic over time"
+        f"{' of a lightly smoothed fit' if light else ''}.",
+        f"Tests combine windows of time at every scale, and are calibrated by {draws}.",
+        "Both control the family-wise error rate within each term, not across terms.",
     ]

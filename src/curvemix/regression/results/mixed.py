@@ -15,13 +15,17 @@ from curvemix.linalg.binned import autocorrelation
 from curvemix.linalg.threads import one_thread_if_small
 from curvemix.output.sections import Section
 from curvemix.plotting import regression as plots
+from curvemix.regression.family import Family
 from curvemix.regression.mixed.bootstrap import bootstrap
+from curvemix.regression.mixed.fit import fit_first_stage
 from curvemix.regression.mixed.laplace import QUASI_LIKELIHOOD, RUNS_NOTE
 from curvemix.regression.mixed.optimise import OptimiserRecord
 from curvemix.regression.mixed.record import MixedFit
+from curvemix.regression.problem import Problem
 from curvemix.regression.results.bootstrap import BootstrapResult
 from curvemix.regression.results.covariance import RandomCovariance, describe_covariance
 from curvemix.regression.results.regression import RegressionResult
+from curvemix.regression.set_up import set_up
 from curvemix.terms import RandomTerm
 
 if TYPE_CHECKING:
@@ -100,10 +104,20 @@ class MixedResult(RegressionResult):
             for name, tier in self._tiers.items()
         }
 
+    @cached_property
+    def _likelihood_fit(self) -> tuple[Problem, MixedFit]:
+        """This fit; or, if its terms enlarged the default basis, one in every formula's basis."""
+        own, mixed = self.model.problem, self._mixed
+        if own.common_basis is None:
+            return own, mixed
+        family = Family.of(own.family.name, own.design)
+        problem = set_up(own.design, own.common_basis, "reml", own.units, family)
+        return fit_first_stage(problem, mixed.structure.options)
+
     @property
     def criterion(self) -> float:
         """Minus twice `log_likelihood`, as lme4 gives it for the same columns and basis."""
-        problem, mixed = self.model.problem, self._mixed
+        problem, mixed = self._likelihood_fit
         if not mixed.structure.options.reml:
             return mixed.optimiser.criterion
         return mixed.optimiser.criterion - 2 * problem.log_scaling()
@@ -117,14 +131,14 @@ class MixedResult(RegressionResult):
     def n_parameters(self) -> int:
         """Unpenalised fixed coefficients, covariance parameters and the noise variance."""
         return (
-            self._mixed.likelihood.rank
+            self._likelihood_fit[1].likelihood.rank
             + self._n_covariance_parameters
             + self._mixed.likelihood.profiled
         )
 
     @property
     def aic(self) -> float:
-        """Comparable between fits with the same basis and, under REML, the same fixed terms."""
+        """Comparable between fits with the same `basis=` and, under REML, the same fixed terms."""
         return self.criterion + 2 * self.n_parameters
 
     @property
@@ -262,7 +276,7 @@ class MixedResult(RegressionResult):
 
     def plot_random_effects(self) -> Figure:
         """Every level's predicted random curves, with a panel for each term."""
-        t, mixed = self.model.times, self._mixed
+        t, mixed = self.model.fit.sampling.path, self._mixed
         bundles = {
             f"{factor.factor}: {term}": curves
             for tier, factor in reversed(list(enumerate(mixed.structure.factors)))
@@ -274,15 +288,17 @@ class MixedResult(RegressionResult):
 
     def plot_variance(self) -> Figure:
         """Variance by source, and each source's share of the total."""
-        variances = self._variances(self.model.times)
+        variances = self._variances(self.model.fit.sampling.path)
         total = np.sum(list(variances.values()), axis=0)
         shares = {name: variance / total for name, variance in variances.items()}
         lines = {"Variance": variances, "Share of variance (a factor's ICC)": shares}
-        return plots.plot_lines(self.model.times, lines, self.design.data.time_name)
+        return plots.plot_lines(self.model.fit.sampling.path, lines, self.design.data.time_name)
 
     def plot_covariance(self) -> Figure:
         """The covariance surfaces of every source, with those between its terms."""
-        t = np.linspace(self.model.times[0], self.model.times[-1], _SURFACE_POINTS)
+        t = np.linspace(
+            self.model.fit.sampling.path[0], self.model.fit.sampling.path[-1], _SURFACE_POINTS
+        )
         surfaces = {
             f"{name}: {a}" + ("" if a == b else f" (rows) with {b}"): covariance.surface(a, b, t)
             for name, covariance in self.covariance.items()
@@ -324,7 +340,9 @@ class MixedResult(RegressionResult):
             facts["Residual"] = facts["Residual"].replace("white noise", "the family's own noise")
         if self.correlation_time is not None:
             facts["Residual"] += f", with time constant {self.correlation_time:.4g}"
-        means = pd.Series({k: v.mean() for k, v in self._variances(self.model.times).items()})
+        means = pd.Series(
+            {k: v.mean() for k, v in self._variances(self.model.fit.sampling.path).items()}
+        )
         table = pd.DataFrame(
             {"source": means.index, "variance": means, "share": means / means.sum()}
         )

@@ -11,7 +11,7 @@ import pandas as pd
 
 from curvemix.compare import Comparison, require_r
 from curvemix.data import Curves
-from curvemix.errors import check_count, check_share
+from curvemix.errors import check_count, check_share, first_few
 from curvemix.linalg.binned import binned_moments, binned_products, time_bins
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.regressors import times
@@ -22,7 +22,8 @@ from curvemix.output.sections import Section
 from curvemix.plotting import regression as plots
 from curvemix.regression.prediction import predict
 from curvemix.regression.results.coefficients import CoefficientResult
-from curvemix.regression.results.methods import describe
+from curvemix.regression.results.methods import describe, unit_names
+from curvemix.regression.results.tables import stretches_in_words, unclaimed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,17 +46,17 @@ class RegressionResult(CoefficientResult):
     @property
     def noise_variance(self) -> float:
         """Variance of what the model leaves unexplained at a point."""
-        return self.model.noise_variance
+        return self.model.fit.noise_variance
 
     @property
     def smoothing(self) -> pd.Series:
         """Each coefficient's smoothing parameter; it can be given back as `smoothing=`."""
-        return pd.Series(self.model.smoothing, list(self.terms), name="smoothing")
+        return pd.Series(self.model.fit.smoothing, list(self.terms), name="smoothing")
 
     @property
     def edf(self) -> pd.Series:
         """Each coefficient's effective degrees of freedom."""
-        return pd.Series(self.model.edf, list(self.terms), name="edf")
+        return pd.Series(self.model.fit.edf, list(self.terms), name="edf")
 
     @one_thread_if_small
     def predict(
@@ -76,14 +77,13 @@ class RegressionResult(CoefficientResult):
             new = Curves.from_covariates(new, self.grid)
         curve, t = new.points()
         self._timeline.check(t, "The new data")
-        prediction = predict(self.model, new, random_effects)
-        down, up = prediction.interval(level)
+        prediction = predict(self.model, new, random_effects, level)
         columns = {
             "t": t,
             "estimate": prediction.estimate,
             "se": prediction.se,
-            "lower": prediction.estimate - down,
-            "upper": prediction.estimate + up,
+            "lower": prediction.lower,
+            "upper": prediction.upper,
         }
         family = self.model.problem.family
         if not family.gaussian:
@@ -147,7 +147,7 @@ class RegressionResult(CoefficientResult):
             place = np.arange(len(t)) - np.searchsorted(curve, curve)
             grid[curve, place], lines[curve, place] = t, fitted
         else:
-            grid = self.model.times
+            grid = self.model.fit.sampling.path
             lines = self.predict(Curves.from_covariates(data.covariates, grid))[
                 "estimate"
             ].to_numpy()
@@ -198,41 +198,62 @@ class RegressionResult(CoefficientResult):
         if not family.gaussian:
             kind = "participant-specific" if self.design.random else "population-averaged"
             facts["Family"] = f"{family.name}; {kind} effects on the {family.link_name} scale"
-        errors = _ERRORS[model.errors]
-        if model.mixed is not None and model.mixed.structure.crossed and model.errors == "robust":
+        errors = _ERRORS[model.fit.errors]
+        if (
+            model.mixed is not None
+            and model.mixed.structure.crossed
+            and model.fit.errors == "robust"
+        ):
             errors = "robust, with the levels of {unit} each as a sample"
+        units = model.problem.units
         facts |= {
             "Basis": str(model.problem.spectrum.modes),
-            "Smoothing": smoothing if model.smoothing.any() else "none",
-            "Errors": errors.format(unit=model.units.name, count=model.units.count),
+            "Smoothing": smoothing if model.fit.smoothing.any() else "none",
+            "Errors": errors.format(unit=unit_names(model), count=units.count),
         }
+        if units.found:
+            facts["Units"] = f"taken from the column {units.name!r}; cluster= names others"
+        if model.problem.weights is not None:
+            facts["Weights"] = "by each curve's spacing, since their sampling rates differ"
         if family.gaussian:
             facts["Noise SD"] = f"{np.sqrt(self.noise_variance):.4g}"
         return facts
 
     def _sections(self) -> list[Section]:
-        notes = [self.model.problem.extrapolation_note(), self.model.problem.separated]
-        averages = self.average()[["term", "estimate", "se", "lower", "upper"]]
+        lost = {name: unclaimed(self.model.fit, row) for name, row in self._columns().items()}
+        places = [f"{name} ({stretches_in_words(own)})" for name, own in lost.items() if own]
+        notes = [self.model.problem.separated]
+        if places:
+            notes.append(f"Too few units inform {first_few(places)}, so nothing is claimed there.")
+        averages = self.average()
+        ranges = ["start", "stop"] if places else []
+        averages = averages[["term", *ranges, "estimate", "se", "lower", "upper"]]
+        tests = self._term_tests(0.05)
+        claims = [
+            "A stretch has an effect at every time, or else somewhere in it. The chance of a false "
+            "one is 5% for each term."
+        ]
+        if any(test.rotated for test in tests):
+            claims.append("With so few units, the tests assume that their curves are Gaussian.")
         return [
             Section("Model", self._model_facts(), notes=list(filter(None, notes))),
-            Section(
-                "Tests of no effect at any time",
-                table=self.tests(),
-                notes=["Significant stretches have a family-wise error rate of 5% for each term."],
-            ),
+            Section("Tests of no effect at any time", table=self.tests(), notes=claims),
             Section(
                 "Coefficients averaged over time, with 95% intervals",
-                table=averages.assign(edf=self.model.edf.round(1)),
+                table=averages.assign(edf=self.model.fit.edf.round(1)),
             ),
         ]
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        tests = [self.test(term) for term in self.design.terms]
+        tests = self._term_tests(0.05)
         stretches = [(test.term, *interval) for test in tests for interval in test.intervals]
         tables = {
             "coefficients": self.coef(),
             "tests": self.tests().drop(columns="significant"),
             "significant": pd.DataFrame(stretches, columns=["term", "start", "stop"]),
+            "windows": pd.concat({test.term: test.windows for test in tests}, names=["term"])
+            .reset_index(0)
+            .reset_index(drop=True),
             "averages": self.average(),
             "r_squared": self.r_squared(),
         }

@@ -1,18 +1,22 @@
-"""Tables and tests from estimated curves."""
+"""Tables and tests from a fit's curves."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from curvemix.errors import check_share
-from curvemix.inference.estimate import Estimate, joint_test
+from curvemix.inference.infer import Inference, infer
+from curvemix.regression.record import Fit
+
+Contrasts = Mapping[str, np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CurveTest:
     """A test that an effect is zero at every time, and where it is not."""
 
@@ -21,66 +25,105 @@ class CurveTest:
     term: str
     p_value: float
     """For the hypothesis of no effect at any time."""
-    intervals: list[tuple[float, float]]
-    """Stretches of time with an effect; the chance of any false one is at most `alpha`."""
+    windows: pd.DataFrame = field(repr=False)
+    """`start`, `end` and `p_value` of the smallest stretches in which the effect is shown not to
+    be zero *somewhere*. There is one at least whenever `p_value` is at most `alpha`."""
     alpha: float
-    statistic: float
-    """The largest absolute t statistic."""
+    """The chance of any false window, and that of any false interval."""
+    rotated: bool
+    """Whether the units were too few to flip, so that the test takes their curves as Gaussian."""
+    _read_bands: Callable[[], tuple[list[tuple[float, float]], float]] = field(repr=False)
+
+    @cached_property
+    def _from_bands(self) -> tuple[list[tuple[float, float]], float]:
+        return self._read_bands()
+
+    @property
+    def intervals(self) -> list[tuple[float, float]]:
+        """Stretches with an effect at *every* time, by the simultaneous band. There may be none
+        even when the test rejects."""
+        return self._from_bands[0]
+
+    @property
+    def statistic(self) -> float:
+        """The largest absolute t statistic."""
+        return self._from_bands[1]
 
     @property
     def where(self) -> str:
-        """The intervals in words."""
-        ends = np.unique(self.intervals[:4])
-        # Enough digits to tell the ends apart, however far the times are from zero.
-        digits = 4
-        if len(ends) > 1:
-            digits = max(digits, 2 + int(np.log10(np.abs(ends).max() / np.diff(ends).min())))
-        text = {t: np.format_float_positional(t, digits, fractional=False, trim="-") for t in ends}
-        shown = [text[a] if a == b else f"{text[a]} to {text[b]}" for a, b in self.intervals[:4]]
-        more = f" and {len(self.intervals) - 4} more" if len(self.intervals) > 4 else ""
-        return ", ".join(shown) + more or "nowhere"
+        """The intervals in words, then the shortest windows that lie apart from them."""
+        taken, ends = list(self.intervals), self.windows[["start", "end"]].to_numpy().tolist()
+        for start, end in sorted(ends, key=lambda window: window[1] - window[0]):
+            if all(end < first or start > last for first, last in taken):
+                taken.append((start, end))
+        apart = sorted(taken[len(self.intervals) :][:3])
+        parts = [
+            stretches_in_words(self.intervals),
+            f"somewhere in {stretches_in_words(apart)}" * bool(apart),
+        ]
+        return "; ".join(filter(None, parts)) or "nowhere"
 
     def __repr__(self) -> str:
         return f"<Test of {self.term}: p = {self.p_value:.3g}, significant: {self.where}>"
 
 
-def curve_table(estimates: Mapping[str, Estimate], t: np.ndarray, level: float) -> pd.DataFrame:
+def stretches_in_words(stretches: list[tuple[float, float]]) -> str:
+    ends = np.unique(stretches[:4])
+    # Enough digits to tell the ends apart, however far the times are from zero.
+    digits = 4
+    if len(ends) > 1:
+        digits = max(digits, 2 + int(np.log10(np.abs(ends).max() / np.diff(ends).min())))
+    text = {t: np.format_float_positional(t, digits, fractional=False, trim="-") for t in ends}
+    shown = [text[a] if a == b else f"{text[a]} to {text[b]}" for a, b in stretches[:4]]
+    return ", ".join(shown) + (f" and {len(stretches) - 4} more" if len(stretches) > 4 else "")
+
+
+def curve_table(fit: Fit, contrasts: Contrasts, t: np.ndarray, level: float) -> pd.DataFrame:
     """Each curve at `t`, with pointwise intervals and its simultaneous band."""
     check_share("level", level)
-    columns = []
-    for curve in estimates.values():
-        values = curve.at(t)
-        band = values.band(curve.band_levels(t, level))
-        # On the far side of a flattened peak, the band can be the tighter of the two.
-        interval = np.minimum(values.interval(level), 0.99 * band)
-        ends = values.estimate + np.concatenate([interval, band]) * [[-1], [1], [-1], [1]]
-        columns.append([t, values.estimate, values.se, *ends])
-    names = ["t", "estimate", "se", "lower", "upper", "band_lower", "band_upper"]
-    table = dict(zip(names, np.concatenate(columns, axis=1), strict=True))
-    return pd.DataFrame({"term": np.repeat(list(estimates), len(t)), **table})
+    path = fit.sampling.path
+    curves = [
+        infer(fit.sampling, fit.curve(c, t), level, fit.curve(c, path)) for c in contrasts.values()
+    ]
+    band = np.hstack([curve.band for curve in curves if curve.band is not None])
+    columns = {"term": np.repeat(list(contrasts), len(t)), "t": np.tile(t, len(curves))}
+    columns |= _joined(curves, "estimate", "se", "lower", "upper")
+    columns |= {"band_lower": band[0], "band_upper": band[1]}
+    return pd.DataFrame(columns | _joined(curves, "df", "p_value", "estimable"))
 
 
 def average_table(
-    estimates: Mapping[str, Estimate], start: float, stop: float, level: float
+    fit: Fit, contrasts: Contrasts, window: tuple[float, float] | None, level: float
 ) -> pd.DataFrame:
-    """Each curve's mean from `start` to `stop`."""
+    """Each curve's mean over the window; by default, from its first estimable time to its last."""
     check_share("level", level)
-    rows = []
-    for term, curve in estimates.items():
-        mean = curve.average(start, stop)
-        lower, upper = mean.estimate + mean.interval(level) * [[-1], [1]]
-        numbers = np.concatenate([mean.estimate, mean.se, lower, upper, mean.df, mean.p_value()])
-        rows.append([term, start, stop, *numbers])
-    names = ["term", "start", "stop", "estimate", "se", "lower", "upper", "df", "p_value"]
-    return pd.DataFrame(rows, columns=names)
+    windows = [window or _estimable_range(fit, contrast) for contrast in contrasts.values()]
+    means = [
+        infer(fit.sampling, fit.mean(contrast, ends), level)
+        for contrast, ends in zip(contrasts.values(), windows, strict=True)
+    ]
+    columns = {
+        "term": list(contrasts),
+        **dict(zip(("start", "stop"), np.transpose(windows), strict=True)),
+    }
+    names = "estimate", "se", "lower", "upper", "df", "p_value", "estimable"
+    return pd.DataFrame(columns | _joined(means, *names))
 
 
-def curve_test(term: str, estimates: list[Estimate], alpha: float) -> CurveTest:
-    """Test that all of the curves are zero."""
-    check_share("alpha", alpha)
-    p_value, significant = joint_test(estimates, alpha)
-    times = estimates[0].times
-    edges = np.flatnonzero(np.diff(significant, prepend=False, append=False)).reshape(-1, 2)
-    intervals = [(float(times[first]), float(times[after - 1])) for first, after in edges]
-    statistic = max(float(np.abs(curve.statistics).max()) for curve in estimates)
-    return CurveTest(term, p_value, intervals, alpha, statistic)
+def unclaimed(fit: Fit, contrast: np.ndarray) -> list[tuple[float, float]]:
+    """The stretches at which too few units inform a curve."""
+    t = fit.sampling.path
+    lost = ~infer(fit.sampling, fit.curve(contrast, t), 0.95).estimable
+    edges = np.flatnonzero(np.diff(lost, prepend=False, append=False)).reshape(-1, 2)
+    return [(float(t[first]), float(t[after - 1])) for first, after in edges]
+
+
+def _estimable_range(fit: Fit, contrast: np.ndarray) -> tuple[float, float]:
+    nodes = fit.sampling.support.nodes
+    estimable = nodes[infer(fit.sampling, fit.curve(contrast, nodes), 0.95).estimable]
+    ends = estimable if len(estimable) > 1 else nodes
+    return float(ends[0]), float(ends[-1])
+
+
+def _joined(results: list[Inference], *names: str) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([getattr(each, name) for each in results]) for name in names}

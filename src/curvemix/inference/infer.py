@@ -1,0 +1,299 @@
+"""From influence curves to standard errors, intervals and bands.
+
+Smoothing flattens peaks, so each model supplies a second, light fit with negligible bias, and each
+unit's influence on it. Bands are centred on that fit. Its distance from the estimate is the
+estimate's bias, which enters the standard error.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage, special
+
+from curvemix.inference.information import Information
+from curvemix.inference.max_t import pointwise_levels, t_quantile
+from curvemix.inference.support import Support
+from curvemix.linalg.bases import Subspace
+from curvemix.linalg.mode_blocks import contract
+
+# Two units give one degree of freedom, and three give two.
+_LEAST_DF = 1.5
+# A family's own variance weighs as much as the sandwich over the units that one span must hold.
+_PRIOR_DF = 8
+# Relative error of the coefficients. It keeps rounding in noiseless data from being significant.
+ROUNDING = 1e-11
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One source of sampling error, as rows whose outer products add up to its covariance."""
+
+    influence: np.ndarray
+    """(row, p, K) on the light fit."""
+    information: Information | None = None
+    """Sets the degrees of freedom, and the times at which anything can be said."""
+    sandwich: bool = True
+    """Whether the rows are units' residuals, and not a model's covariance or bootstrap draws."""
+    df: float = 1e7
+    """In the absence of `information`."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """p estimated curves with K coefficients each, and how they would vary between studies."""
+
+    basis: Subspace
+    estimate: np.ndarray
+    light: np.ndarray
+    samples: tuple[Sample, ...]
+    """One for each crossed factor."""
+    support: Support
+    model: np.ndarray | None = None
+    """For binary and count curves: R in blocks, where R R' is the family's own covariance."""
+    overlap: np.ndarray | None = None
+    """(cell, p, K) influence that every crossed factor's sample contains."""
+    exact: np.ndarray | None = None
+    """(p, observed time) values where no residual is left, as at a baseline; NaN elsewhere."""
+
+    @cached_property
+    def path(self) -> np.ndarray:
+        """The times along which a band is calibrated."""
+        return self.support.path(self.basis.size)
+
+    @cached_property
+    def rounding(self) -> float:
+        return ROUNDING * float(np.abs(self.light).max())
+
+    def pointwise(self, rows: np.ndarray) -> np.ndarray:
+        """(time, p, p) uncorrected covariance of the light curves at (time, K) basis `rows`."""
+        p, size = self.light.shape
+        covariance = np.zeros((len(rows), p, p)) + self.rounding**2 * np.eye(p)
+        for influence in (sample.influence for sample in self.samples):
+            # One curve at a time, since the joint covariance of many terms would not fit in memory.
+            for a in range(p):
+                part = rows @ (influence[:, a].T @ influence.reshape(len(influence), -1))
+                covariance[:, a] += np.vecdot(part.reshape(-1, p, size), rows[:, None])
+        return covariance
+
+
+@dataclass(frozen=True)
+class Functional:
+    """The numbers `rows @ (contrast @ coefficients)`: a curve's values, or its mean."""
+
+    contrast: np.ndarray
+    rows: np.ndarray
+    """(n, K)"""
+    t: np.ndarray
+    """(n,) the time of each."""
+    window: tuple[float, float] | None = None
+    """Instead, the stretch of time on which all of them draw."""
+    constant: bool = False
+    """Whether the curve is held constant, so that every time informs it."""
+
+    def of(self, coefficients: np.ndarray) -> np.ndarray:
+        return self.rows @ (self.contrast @ coefficients)
+
+
+class Errors(NamedTuple):
+    """Of a functional of the light fit."""
+
+    variance: np.ndarray
+    df: np.ndarray
+    estimable: np.ndarray
+
+
+class Inference(NamedTuple):
+    """A functional's values. Where not `estimable`, errors and limits are infinite."""
+
+    estimate: np.ndarray
+    se: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    df: np.ndarray
+    p_value: np.ndarray
+    estimable: np.ndarray
+    light: np.ndarray
+    light_se: np.ndarray
+    band: np.ndarray | None = None
+    """(2, n) lower and upper edges."""
+
+
+def infer(
+    sampling: Sampling, functional: Functional, level: float, along: Functional | None = None
+) -> Inference:
+    """Standard errors and intervals; and a band that holds at once `along` the same curve."""
+    spread = Spread(sampling, functional)
+    errors = spread.errors(functional.rows, functional.t)
+    estimate, light = spread.fits()
+    values = with_intervals(estimate, light, errors, level)
+    if along is None:
+        return values
+    half = values.light_se * t_quantile(
+        errors.df, spread.band_levels(along, functional.t, 1 - level)
+    )
+    edges = np.minimum(light - half, estimate), np.maximum(light + half, estimate)
+    return values._replace(band=np.array(edges))
+
+
+def with_intervals(
+    estimate: np.ndarray, light: np.ndarray, errors: Errors, level: float
+) -> Inference:
+    """The standard error is the root of the light fit's variance plus the squared bias."""
+    variance = np.where(errors.estimable, errors.variance, np.inf)
+    se = np.sqrt(variance + (estimate - light) ** 2)
+    half = se * t_quantile(errors.df, 1 - level)
+    p_value = 2 * special.stdtr(errors.df, -np.abs(estimate) / se)
+    ends = estimate - half, estimate + half
+    return Inference(
+        estimate, se, *ends, errors.df, p_value, errors.estimable, light, variance**0.5
+    )
+
+
+class _Corrections(NamedTuple):
+    """Of one sample's variance, at each node or for all."""
+
+    inflation: np.ndarray
+    df: np.ndarray
+    lumpiness: np.ndarray
+    """One over the degrees of freedom that the sizes of the units' influences suggest."""
+
+
+class Spread:
+    """The sampling error of one contrast of the light curves."""
+
+    def __init__(self, sampling: Sampling, functional: Functional) -> None:
+        self.sampling, self.functional = sampling, functional
+        contrast, size = functional.contrast, sampling.basis.size
+        influences = [_combined(sample.influence, contrast) for sample in sampling.samples]
+        self.covariances = [each.T @ each for each in influences]
+        self.corrections = list(map(self._correct, sampling.samples, influences))
+        self._cells: np.ndarray | None = None
+        self._most_df = Sample.df
+        if sampling.overlap is not None:
+            cells = _combined(sampling.overlap, contrast)
+            self._cells, self._most_df = cells.T @ cells, sum(map(len, influences))
+        self.rounding = (sampling.rounding * np.linalg.norm(contrast)) ** 2 * np.eye(size)
+
+    @cached_property
+    def _windows(self) -> np.ndarray | None:
+        """The weight of each window in a functional that draws on many."""
+        nodes, window = self.sampling.support.nodes, self.functional.window
+        if window is None and not self.functional.constant:
+            return None
+        edges = np.concatenate([[-np.inf], (nodes[1:] + nodes[:-1]) / 2, [np.inf]])
+        return np.diff(np.clip(edges, *(window or nodes[[0, -1]])))
+
+    def _correct(self, sample: Sample, influence: np.ndarray) -> _Corrections:
+        information, functional, weights = sample.information, self.functional, self._windows
+        if information is None:
+            return _Corrections(np.ones(1), np.array([sample.df]), np.zeros(1))
+        if functional.constant:
+            information = information.overall
+        enlargement, df, variance = information.correction(functional.contrast)
+        if weights is not None and len(df) > 1:
+            weakest = df[weights > 0].min()
+            pooled = information.pooled(weights * variance * (df > 0))
+            enlargement, df, _ = pooled.correction(functional.contrast)
+            df = df if weakest > _LEAST_DF else 0 * df
+        if not sample.sandwich:
+            return _Corrections(np.ones(len(df)), df, np.zeros(len(df)))
+        nodes = self.sampling.support.nodes
+        rows = self.sampling.basis.evaluate(nodes) if weights is None else functional.rows[:1]
+        squares = np.square(rows @ influence.T) + 1e-100
+        # The fit at a node also draws on the windows beside it.
+        if len(enlargement) > 1:
+            enlargement = ndimage.maximum_filter1d(enlargement, 3, axis=0)
+        total = squares.sum(axis=1)
+        inflation = (enlargement**2 * squares).sum(axis=1) / total * (1 - 1 / len(influence))
+        # Pan and Wall (2002): the variance's own variance, from the spread of its summands.
+        noise = np.square(squares / total[:, None]).sum(axis=1) - 1 / len(influence)
+        return _Corrections(inflation, np.broadcast_to(df, total.shape), np.maximum(noise, 0) / 2)
+
+    def fits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The functional of the estimate, and of the light fit or else of what is known exactly."""
+        sampling, functional = self.sampling, self.functional
+        estimate, light = functional.of(sampling.estimate), functional.of(sampling.light)
+        if sampling.exact is not None and self._windows is None:
+            known = np.interp(
+                functional.t, sampling.support.times, functional.contrast @ sampling.exact
+            )
+            light = np.where(np.isnan(known), light, known)
+        return estimate, light
+
+    def errors(self, rows: np.ndarray, t: np.ndarray) -> Errors:
+        """Of the (n, K) `rows`, located at the times `t`."""
+        variance, df, estimable = self._sampled(rows, t)
+        if self._family is not None:
+            # Where a group happens to have few events, its residuals cannot show how many it
+            # might have had. So the variance is moderated (Smyth 2004) towards the family's.
+            support, lumpiness = self.sampling.support, self.corrections[0].lumpiness
+            lumpiness = np.interp(support.wrapped(t), support.nodes[: len(lumpiness)], lumpiness)
+            df = 1 / np.maximum(1 / df, lumpiness)
+            expected = _quadratic(rows, self._family)
+            variance = (df * variance + _PRIOR_DF * expected) / (df + _PRIOR_DF)
+        return Errors(variance + _quadratic(rows, self.rounding), df, estimable)
+
+    @cached_property
+    def _family(self) -> np.ndarray | None:
+        """The family's own covariance, times the curve's average design effect."""
+        sampling, functional = self.sampling, self.functional
+        if sampling.model is None or not sampling.samples[0].sandwich:
+            return None
+        covariance, nodes = contract(sampling.model, functional.contrast), sampling.support.nodes
+        own = self._windows is not None
+        rows, t = (
+            (functional.rows[:1], nodes[:1]) if own else (sampling.basis.evaluate(nodes), nodes)
+        )
+        return covariance * np.mean(self._sampled(rows, t).variance / _quadratic(rows, covariance))
+
+    def _sampled(self, rows: np.ndarray, t: np.ndarray) -> Errors:
+        support = self.sampling.support
+        t = support.wrapped(t)
+        estimable = support.reaches(t) | (self._windows is not None)
+        # Each crossed factor's variance holds that of the cells, which must count once (Cameron,
+        # Gelbach and Miller 2011). What a factor adds to it cannot be negative.
+        shared = 0.0 if self._cells is None else _quadratic(rows, self._cells)
+        sampled, noise = shared + np.zeros(len(t)), np.zeros(len(t))
+        for covariance, (inflation, df, _) in zip(self.covariances, self.corrections, strict=True):
+            nodes = support.nodes[: len(df)]
+            estimable = estimable & (df > 0)[support.nearest(t) % len(df)]
+            own = _quadratic(rows, covariance) * np.interp(t, nodes, inflation)
+            added = np.maximum(own - shared, 1e-140)
+            sampled += added
+            noise += added * (added + shared) * np.interp(t, nodes, 1 / np.maximum(df, 1))
+        # Satterthwaite's degrees of freedom for a sum.
+        df = np.minimum(sampled**2 / noise, self._most_df)
+        estimable &= (df > _LEAST_DF) | (not self.sampling.samples[0].sandwich)
+        return Errors(sampled, np.where(estimable, np.maximum(df, 1), 1), estimable)
+
+    def band_levels(self, along: Functional, t: np.ndarray, alpha: float) -> np.ndarray:
+        """The two-sided p-values at `t` that give this family-wise error `along` the curve."""
+        _, df, estimable = self.errors(along.rows, along.t)
+        if not estimable.any() or along.constant:
+            return np.full(len(t), alpha)
+        # The parent basis has no arbitrary signs or rotations, so neither has this root.
+        basis, times = self.sampling.basis, along.t[estimable]
+        covariance = (
+            basis.matrix @ (self.rounding + np.sum(self.covariances, axis=0)) @ basis.matrix.T
+        )
+        variance = np.abs(np.diag(covariance))
+        root = np.linalg.cholesky(
+            covariance + np.diag(1e-7 * variance + 1e-12 * variance.max() + 1e-300)
+        )
+        levels = pointwise_levels(
+            basis.parent.evaluate(times) @ root, np.median(df[estimable]), alpha
+        )
+        return np.interp(self.sampling.support.wrapped(t), times, levels)
+
+
+def _combined(influence: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    used = np.flatnonzero(contrast)
+    return np.einsum("p,gpk->gk", contrast[used], influence[:, used])
+
+
+def _quadratic(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return np.maximum(np.vecdot(rows @ matrix, rows), 0)

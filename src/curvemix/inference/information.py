@@ -1,0 +1,157 @@
+"""Each unit's share of the information in windows of time, and the corrections that follow.
+
+A unit's residuals are too small by its leverage, and a variance from few or unequal units is
+itself noisy. The jackknife (CR3) corrects the first, and Bell and McCaffrey's (2002) degrees of
+freedom the second. Both are applied to one contrast at a time, in each window's own regression.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from curvemix.linalg.batched import add_diagonal
+from curvemix.linalg.time_sums import outer_rows
+
+# Information below this share of a window's largest is rounding.
+_UNSEEN = 1e-10
+_WORK_CELLS = 2**21
+
+
+def ridge_inverse(matrices: np.ndarray) -> np.ndarray:
+    """Inverses of (window, p, p) information; a direction without any gets a vast variance."""
+    return np.linalg.inv(add_diagonal(matrices, _ridge(matrices)))
+
+
+def _ridge(matrices: np.ndarray) -> np.ndarray:
+    traces = np.einsum("wii->w", matrices)[:, None]
+    return _UNSEEN * (traces + 1e-6 * traces.max())
+
+
+class Correction(NamedTuple):
+    """Small-sample corrections for one contrast."""
+
+    enlargement: np.ndarray
+    """(window, unit) 1 / (1 - leverage), which takes a unit's influence to that of deleting it."""
+    df: np.ndarray
+    """(window,) Satterthwaite's degrees of freedom; 0 where the contrast is not identified."""
+    variance: np.ndarray
+    """(window,) under the working model."""
+
+
+@dataclass(frozen=True)
+class Information:
+    """M_g(w), the sum of L' C(w) L over the rows that belong to unit g."""
+
+    loadings: np.ndarray
+    """(row, channel, p) L"""
+    moments: np.ndarray
+    """(window, row, channel, channel) C. A single window stands for all times."""
+    codes: np.ndarray
+    """(row,) each row's unit."""
+    count: int
+
+    @classmethod
+    def dense(cls, matrices: np.ndarray) -> Information:
+        """From (window, unit, p, p) matrices."""
+        _, count, p, _ = matrices.shape
+        return cls(np.broadcast_to(np.eye(p), (count, p, p)), matrices, np.arange(count), count)
+
+    @cached_property
+    def total(self) -> np.ndarray:
+        """(window, p, p) M, the sum over units."""
+        n_windows, (n, c, p) = len(self.moments), self.loadings.shape
+        if c == 1 and p * p <= 4 * n_windows:
+            return (self.moments[..., 0, 0] @ outer_rows(self.loadings[:, 0])).reshape(-1, p, p)
+        total, step = np.zeros((n_windows, p, p)), max(1, _WORK_CELLS // (n_windows * c * p))
+        for start in range(0, n, step):
+            own, moments = (
+                self.loadings[start : start + step],
+                self.moments[:, start : start + step],
+            )
+            weighted = moments * own if c == 1 else moments @ own
+            total += own.reshape(-1, p).T @ weighted.reshape(n_windows, -1, p)
+        return total
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        return ridge_inverse(self.total)
+
+    @cached_property
+    def _summing(self) -> sparse.csc_array:
+        n, c, p = self.loadings.shape
+        places = np.broadcast_to(self.codes[:, None, None] * p + np.arange(p), (n, c, p))
+        starts = np.arange(0, n * c * p + 1, p)
+        return sparse.csc_array(
+            (self.loadings.ravel(), places.ravel(), starts), (self.count * p, n * c)
+        )
+
+    def pulls(self, contrast: np.ndarray) -> np.ndarray:
+        """(window, unit, p) M_g M^-1 c: how each unit's own coefficients move the contrast."""
+        n_windows, (n, c, p) = len(self.moments), self.loadings.shape
+        along = (self.inverse @ contrast @ self.loadings.reshape(-1, p).T).reshape(-1, n, c)
+        weighted = np.einsum("wncd,wnd->ncw", self.moments, along).reshape(n * c, n_windows)
+        return np.ascontiguousarray((self._summing @ weighted).T).reshape(n_windows, -1, p)
+
+    def pooled(self, weights: np.ndarray) -> Information:
+        """One window, the weighted sum of these."""
+        return replace(self, moments=np.tensordot(weights, self.moments, 1)[None])
+
+    def merged(self, pools: np.ndarray) -> Information:
+        """With the units merged into the (unit,) `pools`."""
+        return replace(self, codes=pools[self.codes], count=int(pools.max()) + 1)
+
+    def correction(self, contrast: np.ndarray) -> Correction:
+        """Each unit's leverage on the contrast, and the degrees of freedom of its variance."""
+        direction, pulls = self.inverse @ contrast, self.pulls(contrast)
+        variance = direction @ contrast
+        # The influences e_g have covariance diag(shares) - pulls M^-1 pulls', over the variance.
+        shares = (pulls @ direction[..., None])[..., 0] / variance[:, None]
+        solved = pulls @ self.inverse / variance[:, None, None]
+        left = shares - np.einsum("wgp,wgp->wg", solved, pulls)
+        # A unit that is fitted exactly has no residual to enlarge.
+        alive = left > 1e-7 * np.abs(shares) + 1e-14
+        enlargement = np.where(alive, shares / np.where(alive, left, 1), 0.0)
+        cross = (solved * enlargement[..., None]).mT @ pulls
+        taken = enlargement * (shares - left)
+        squares = (alive * shares**2 - taken**2).sum(axis=1) + np.einsum("wab,wba->w", cross, cross)
+        seen = (alive * shares).sum(axis=1)
+        df = seen**2 / np.maximum(squares, 1e-300)
+        # Variance that no residual can show belongs to a lone unit, or to no data at all.
+        return Correction(np.maximum(enlargement, 1), np.where(seen > 1 - 1e-3, df, 0.0), variance)
+
+    @cached_property
+    def overall(self) -> Information:
+        return self.pooled(np.ones(len(self.moments)))
+
+    @cached_property
+    def lone_directions(self) -> np.ndarray:
+        """(p, n) changes of the coefficients, of one standard error, that only one unit can see."""
+        (inverse,), (moments,), loadings = self.overall.inverse, self.overall.moments, self.loadings
+        flat = loadings.reshape(-1, len(inverse))
+        traces = np.einsum(
+            "ncd,ncp,ndp->n", moments, loadings, (flat @ inverse).reshape(loadings.shape)
+        )
+        root, lone = np.linalg.cholesky(inverse), np.zeros((len(inverse), 0))
+        # Leverages add up to p, so at most p units qualify.
+        for unit in np.flatnonzero(np.bincount(self.codes, traces) > 1 - 1e-6):
+            own = loadings[self.codes == unit] @ root
+            leverages, axes = np.linalg.eigh(
+                (own.mT @ moments[self.codes == unit] @ own).sum(axis=0)
+            )
+            lone = np.hstack([lone, root @ axes[:, leverages > 1 - 1e-6]])
+        return lone
+
+    def shared_contrasts(self, contrasts: np.ndarray) -> np.ndarray:
+        """The combinations of (r, p) contrasts that do not rest on any single unit.
+
+        They are uncorrelated, with unit variance, under the working model.
+        """
+        variance = contrasts @ self.overall.inverse[0] @ contrasts.T
+        scaled = np.linalg.solve(np.linalg.cholesky(variance), contrasts)
+        reach, axes = np.linalg.eigh((overlap := scaled @ self.lone_directions) @ overlap.T)
+        return axes[:, reach < 1e-6].T @ scaled

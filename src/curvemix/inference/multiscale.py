@@ -1,0 +1,150 @@
+"""A test of no effect at any time that looks at every scale, and says where it found one.
+
+Each shape of the dictionary gets the Bayes factor of its t statistic under a g-prior. The test
+statistic is their weighted mean, an average likelihood ratio (Chan and Walther 2013): one strong
+shape can carry it, as can many weak ones. Its null distribution comes from draws.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from curvemix.inference.dictionary import Dictionary
+from curvemix.inference.infer import Functional, Sampling, Spread
+from curvemix.inference.max_t import standard_normal
+from curvemix.inference.scores import NullScores
+
+# These set the power, and cannot affect the size. The first is g / (1 + g), for effects of about 6
+# standard errors. By the second, a shape's variance leans on its kind's as on this many more units.
+_SHRINKAGE = 0.97
+_PRIOR_UNITS = 0.5
+# A log Bayes factor that no draw reaches, and that single precision can hold.
+_DECISIVE = 60
+_DRAWS_IN_CACHE = 128
+
+
+class Evidence(NamedTuple):
+    """Weighted Bayes factors."""
+
+    observed: np.ndarray
+    """(shape,) of the data."""
+    draws: np.ndarray
+    """(draw,) summed over the shapes, under the hypothesis. The data are the first."""
+
+
+class Finding(NamedTuple):
+    """The outcome of a test."""
+
+    p_value: float
+    supports: list[tuple[int, int, float]]
+    """The first bin, last bin and adjusted p-value of each smallest stretch that was rejected."""
+
+
+def flipped_evidence(null: NullScores, shapes: Dictionary) -> Evidence:
+    """From units' scores, with Smyth's (2004) moderated variances."""
+    count, r, n_bins = null.scores.shape
+    own = null.scores.reshape(count * r, n_bins) @ shapes.weights
+    squares, expected = np.einsum("gs,gs->s", own, own), null.precision @ shapes.weights**2
+    totals = [np.bincount(shapes.kind, each)[shapes.kind] for each in (squares, expected)]
+    # No weighted sum of the scores can exceed this, by Cauchy and Schwarz.
+    bound = count * squares + _PRIOR_UNITS * expected * totals[0] / (totals[1] + 1e-300)
+    scale = np.divide(1, np.sqrt(bound), np.zeros(len(bound)), where=bound > 0)
+
+    def factors(shares: np.ndarray) -> np.ndarray:
+        """From each shape's squared sum over its bound, in place."""
+        np.minimum(shares, 1, out=shares)
+        shares *= -_SHRINKAGE
+        shares += 1
+        np.log(shares, out=shares)
+        shares *= -count * r / 2
+        return np.exp(np.minimum(shares, _DECISIVE, out=shares), out=shares)
+
+    sums = (null.weights[0] @ own.reshape(count, -1)).reshape(r, -1) * scale
+    observed = shapes.prior * factors(np.square(sums).sum(axis=0))
+    squared = _squared_sums(null.weights[1:], null.scores * null.scale, shapes.weights * scale)
+    draws = [factors(chunk) @ shapes.prior.astype(np.float32) for chunk in squared]
+    return Evidence(observed, np.concatenate([[observed.sum()], *draws]))
+
+
+def _squared_sums(draws: np.ndarray, rows: np.ndarray, shapes: np.ndarray) -> Iterator[np.ndarray]:
+    """(draw, shape) squares of draws @ rows @ shapes, summed over the (n, r, m) rows' contrasts."""
+    rows, shapes = rows.swapaxes(0, 1), shapes.astype(np.float32)
+    few = rows.shape[1] < rows.shape[2]
+    rows = (rows @ shapes if few else rows).astype(np.float32)
+    for start in range(0, len(draws), _DRAWS_IN_CACHE):
+        sums = draws[start : start + _DRAWS_IN_CACHE].astype(np.float32, copy=False) @ rows
+        sums = sums if few else sums @ shapes
+        np.square(sums, out=sums)
+        yield sums[0] if len(sums) == 1 else sums.sum(axis=0)
+
+
+def normal_evidence(
+    sampling: Sampling,
+    contrasts: np.ndarray,
+    rows: np.ndarray,
+    null: np.ndarray,
+    t: np.ndarray,
+    shapes: Dictionary,
+    n_draws: int,
+) -> Evidence:
+    """From an estimated covariance, where there are no independent units to flip.
+
+    `rows` is the basis in the bins at times `t`. Each F statistic is carried to the chi-squared
+    scale of Gaussian draws.
+    """
+    influence = np.concatenate([contrasts @ sample.influence for sample in sampling.samples])
+    binned = influence @ rows.T
+    overall = np.einsum("grb,gsb->rs", binned, binned) + 1e-300 * np.eye(len(contrasts))
+    turn, r = np.linalg.inv(np.linalg.cholesky(overall)), len(contrasts)
+    contrasts = turn @ contrasts
+    spreads = [Spread(sampling, Functional(contrast, rows, t)) for contrast in contrasts]
+    estimable = np.all([spread.errors(rows, t).estimable for spread in spreads], axis=0)
+    weights = shapes.weights * estimable[:, None]
+    excess = (contrasts @ sampling.light @ rows.T - np.outer(turn.sum(axis=1), null)) @ weights
+    # Each shape takes the small-sample corrections of its middle.
+    middle = t[(shapes.first + shapes.last) // 2]
+    variance, df, _ = zip(*(each.errors(weights.T @ rows, middle) for each in spreads), strict=True)
+    p_values = special.fdtrc(r, np.min(df, 0), np.square(excess).sum(0) / np.sum(variance, 0))
+
+    def factors(chi_squared: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(_SHRINKAGE / 2 * chi_squared, _DECISIVE))
+
+    # The symmetric root in the parent basis has no arbitrary signs or order.
+    flat = (turn @ influence @ sampling.basis.matrix.T).reshape(len(influence), -1)
+    values, axes = np.linalg.eigh(flat.T @ flat)
+    root = ((axes * np.sqrt(np.maximum(values, 0))) @ axes.T).reshape(len(axes), r, -1)
+    root = root @ np.linalg.pinv(sampling.basis.matrix).T @ rows.T
+    sd = np.sqrt(np.square(root @ weights).sum(axis=(0, 1)) / r)
+    weights = np.divide(weights, sd, np.zeros(weights.shape), where=sd > 1e-12 * sd.max())
+    squared = _squared_sums(standard_normal(n_draws, len(root))[1:], root, weights)
+    observed = shapes.prior * factors(special.chdtri(r, np.maximum(p_values, 1e-300)))
+    draws = [factors(chunk) @ shapes.prior for chunk in squared]
+    return Evidence(observed, np.concatenate([[observed.sum()], *draws]))
+
+
+def judge(evidence: Evidence, shapes: Dictionary, alpha: float) -> Finding:
+    """The p-value, and the smallest stretches whose own shapes would have been enough.
+
+    The shapes within a stretch without an effect add up to no more than all such shapes do. So
+    judging every stretch against the whole statistic's draws controls the family-wise error rate.
+    """
+    ordered, n_bins = np.sort(evidence.draws), len(shapes.weights)
+
+    def p_values(sums: np.ndarray) -> np.ndarray:
+        # Ties within single precision count against the data.
+        return 1 - np.searchsorted(ordered, sums * (1 - 1e-4)) / len(ordered)
+
+    p_value = float(p_values(evidence.draws[:1])[0])
+    if p_value > alpha:
+        return Finding(p_value, [])
+    sums = np.bincount(shapes.first * n_bins + shapes.last, evidence.observed, n_bins**2)
+    adjusted = p_values(sums.reshape(n_bins, n_bins)[::-1].cumsum(axis=0)[::-1].cumsum(axis=1))
+    first = np.flatnonzero(adjusted[:, -1] <= alpha)
+    last = (adjusted[first] <= alpha).argmax(axis=1)
+    smallest = np.diff(last, append=n_bins) > 0
+    ends = zip(first[smallest].tolist(), last[smallest].tolist(), strict=True)
+    return Finding(p_value, [(a, b, float(adjusted[a, b])) for a, b in ends])

@@ -1,0 +1,61 @@
+"""Terms that follow from the others, at all times or at some."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from curvemix.errors import FitWarning, first_few, warn
+from curvemix.inference.information import ridge_inverse
+from curvemix.linalg.time_sums import TimeSums
+from curvemix.regression.kernels import seen_inverse
+from curvemix.regression.problem import Problem
+
+
+def never_seen(sums: TimeSums, contrasts: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Mask of the contrasts involved, if there is one that no time's own curves can estimate.
+
+    Only columns in the mask `free` vary over time. Scattered times cannot be judged.
+    """
+    full = sums.counts > len(free)
+    if not free.any() or sums.counts[full].sum() < 0.95 * sums.counts.sum():
+        return np.zeros(len(contrasts), dtype=bool)
+    xx = sums.xx[full]
+    floor = 1e-10 * np.einsum("jaa->", xx) / len(xx)
+    if np.linalg.eigvalsh(xx[len(xx) // 3])[0] > floor:
+        return np.zeros(len(contrasts), dtype=bool)
+    contrasts = contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
+    inverse, unseen = seen_inverse(xx[:, free][:, :, free], floor)
+    lost = ((contrasts[:, free] @ unseen) ** 2).sum(axis=-1) > 1e-8
+    involved = (lost.mean(axis=0) > 0.5) & lost.all(axis=0).any()
+    if not free.all():
+        # A constant coefficient needs variation that the curves beside it cannot absorb.
+        cross = xx[:, free][:, :, ~free]
+        left = (xx[:, ~free][:, :, ~free] - cross.mT @ inverse @ cross).mean(axis=0)
+        null = seen_inverse(left, floor)[1]
+        moved = contrasts[:, ~free] @ null - contrasts[:, free] @ inverse @ cross @ null
+        involved |= (moved**2).sum(axis=-1).mean(axis=0) > 1e-8
+    return involved
+
+
+def warn_of_blind_spots(problem: Problem) -> None:
+    """Name the coefficients that over a tenth of the windows hold no information about."""
+    sums, nodes, transform = problem.sums, problem.support.nodes, problem.columns.transform
+    if sums.balanced:
+        return
+    starts = np.unique(problem.support.nearest(sums.times), return_index=True)[1]
+    total, points = (np.add.reduceat(a, starts) for a in (sums.xx, sums.counts))
+    variances = np.einsum("wap,ap->wa", transform @ ridge_inverse(total), transform)
+    blind = variances * np.einsum("wii->w", total)[:, None] > 1e8 * (transform**2).sum(axis=1)
+    # A window with hardly any points says nothing, and no coefficient is to blame.
+    blind &= (points > 2 * len(transform))[:, None] & ~problem.design.constant
+    places = [
+        f"{name} ({nodes[lost][0]:.4g} to {nodes[lost][-1]:.4g})"
+        for name, lost in zip(problem.design.columns, blind.T, strict=True)
+        if lost.mean() > 0.1
+    ]
+    if places:
+        warn(
+            f"The curves observed at some times cannot estimate {first_few(places)}. There the "
+            "estimate is only continued from other times; subset(time=...) leaves those times out.",
+            FitWarning,
+        )

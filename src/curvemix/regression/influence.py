@@ -1,0 +1,104 @@
+"""What each independent unit contributes to a least-squares fit: its scores and its information."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from curvemix.errors import FitWarning, ModelError, first_few, warn
+from curvemix.inference.infer import Sample
+from curvemix.inference.information import Information
+from curvemix.inference.scores import LocalFit, pools
+from curvemix.linalg.bases import Basis, Hats
+from curvemix.linalg.batched import summing_matrix
+from curvemix.linalg.regressors import Outer, Regressors
+from curvemix.regression.problem import Problem
+from curvemix.terms import Units
+
+# Among more units with complete curves, leverage is too small for its changes over time to count.
+_MANY_UNITS = 300
+
+
+def sum_by_unit(codes: np.ndarray, scores: np.ndarray | Outer) -> np.ndarray:
+    """Sums along the first axis, from curves to units."""
+    count = int(codes.max()) + 1
+    if count == len(codes) and (np.diff(codes) > 0).all():
+        return scores.expanded() if isinstance(scores, Outer) else scores
+    if isinstance(scores, Outer):
+        summed = summing_matrix(codes, count, scores.weights) @ scores.values
+        return summed.reshape(count, scores.weights.shape[1], -1)
+    summed = summing_matrix(codes, count, np.ones((len(codes), 1))) @ scores.reshape(len(codes), -1)
+    return summed.reshape(count, *scores.shape[1:])
+
+
+def curve_moments(problem: Problem, regressors: Regressors, windows: Basis) -> np.ndarray:
+    """(window, curve, channel, channel) sums, or one window for all if times do not differ."""
+    if problem.linearised or not problem.complete.all():
+        return regressors.moments(problem.points(), windows)
+    if not regressors.varying:
+        return np.full((1, len(problem.design.rows), 1, 1), float(len(problem.times)))
+    return regressors.moments(
+        problem.points(), windows if problem.units.count <= _MANY_UNITS else None
+    )
+
+
+def unit_information(problem: Problem, windows: Basis) -> Information:
+    regressors, units = problem.columns.regressors, problem.units
+    moments = curve_moments(problem, regressors, windows)
+    return Information(regressors.loadings, moments, units.codes, units.count)
+
+
+def checked_information(problem: Problem) -> Information:
+    """In the windows of the problem's `support`."""
+    information = unit_information(problem, Hats(problem.support.nodes))
+    check_units(problem, problem.units, information)
+    return information
+
+
+def local_least_squares(problem: Problem, coefficients: np.ndarray) -> LocalFit:
+    """The regressions local to the bins, as a step from these coefficients."""
+    bins, codes = problem.bins, problem.units.codes
+    residuals = problem.residual_points(coefficients)
+    scores = problem.columns.regressors.scores(residuals, bins)
+    sizes = np.square(scores.values if isinstance(scores, Outer) else scores)
+    pool = pools(np.bincount(codes, sizes.reshape(len(codes), -1).sum(axis=1)))
+    information = unit_information(problem, bins)
+    alike, starts = len(information.moments) == 1, np.searchsorted(problem.times, bins.starts)
+    return LocalFit(
+        problem.unshifted(coefficients) @ problem.bin_rows.T,
+        sum_by_unit(pool[codes], scores),
+        np.add.reduceat(problem.sums.xx, starts) if alike else information.total,
+        information.merged(pool),
+        np.arange(bins.size) * (not alike),
+    )
+
+
+def local_first_stage(problem: Problem, coefficients: np.ndarray, sample: Sample) -> LocalFit:
+    """A mixed model's first stage, which no penalty or coding affects, averaged within the bins."""
+    information, rows = sample.information, problem.bin_rows
+    assert information is not None
+    pool = pools(np.einsum("gpk,gpk->g", sample.influence, sample.influence))
+    window = problem.support.nearest(problem.bins.starts) % len(information.moments)
+    total, influence = information.total[window], sum_by_unit(pool, sample.influence) @ rows.T
+    scores = (total @ np.ascontiguousarray(influence.T)).T
+    return LocalFit(coefficients @ rows.T, scores, total, information.merged(pool), window)
+
+
+def check_units(problem: Problem, units: Units, information: Information) -> None:
+    """Refuse a model that leaves no variation between units, and name what rests on one."""
+    transform, names = problem.columns.transform, np.array(problem.design.columns)
+    lone = information.lone_directions
+    if units.count < 3 or lone.shape[1] >= len(names):
+        raise ModelError(
+            f"The model leaves no variation between the {units.count} independent units "
+            f"({units.name}) from which to estimate its errors. Use fewer terms that differ "
+            "between them, or add more of them.",
+            code="too_few_units",
+        )
+    variances = np.einsum("ap,pq,aq->a", transform, information.overall.inverse[0], transform)
+    resting = np.square(transform @ lone).sum(axis=1) > 1e-6 * variances
+    if resting.any():
+        warn(
+            f"A single unit ({units.name}) determines {first_few(names[resting])}, as the only "
+            "member of a level does, so nothing is claimed there. Merge that level with another.",
+            FitWarning,
+        )
