@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -18,6 +19,8 @@ class Basis(ABC):
     """K functions of time, described by the few that are non-zero at each time."""
 
     size: int
+    compact: ClassVar[bool] = False
+    """Whether a stretch of time meets only a few consecutive functions."""
 
     @property
     def penalty(self) -> np.ndarray:
@@ -114,6 +117,7 @@ class SplineBasis(Basis):
     stop: float
     size: int
     order: int = 2
+    compact = True
 
     def __str__(self) -> str:
         return f"{self.size} cubic P-splines"
@@ -283,6 +287,7 @@ class KnotSplines(Basis):
 
     breaks: np.ndarray
     order: int = 2
+    compact = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", len(self.breaks) + 2)
@@ -327,6 +332,7 @@ class Hats(Basis):
     """Triangles that peak at the nodes, whose combinations are linear between those."""
 
     nodes: np.ndarray
+    compact = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", len(self.nodes))
@@ -342,6 +348,7 @@ class Bins(Basis):
     """Indicators of consecutive stretches, each from one of the `starts` up to the next."""
 
     starts: np.ndarray
+    compact = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", len(self.starts))

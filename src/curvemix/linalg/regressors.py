@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from curvemix.linalg.bases import Basis, Bins, Hats, KnotSplines, SplineBasis, Subspace
+from curvemix.linalg.bases import Basis, Bins, Subspace
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.chunks import each, map_chunks, piped
 
@@ -276,11 +276,11 @@ class Projector:
             return basis.project(t, values)
         if isinstance(basis, Bins) and basis.size == len(t):
             return values
-        if isinstance(basis, Bins | Hats) and len(t) >= 2 * _BAND_TIMES:
+        if basis.compact and len(t) >= 2 * _BAND_TIMES:
             return self._by_bands(basis, t, values)
         if (
             isinstance(basis, Subspace)
-            and isinstance(basis.parent, SplineBasis | KnotSplines)
+            and basis.parent.compact
             and len(t) >= max(3 * _BAND_TIMES, 6 * basis.size)
         ):
             return self._by_bands(basis.parent, t, values) @ basis.matrix

@@ -10,13 +10,13 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError, FitWarning, ModelError, OptionError, first_few, warn
 from curvemix.linalg.bases import Basis, Subspace
-from curvemix.linalg.basis_choices import MAX_SIZE, BasisChoice, PrincipalComponents
+from curvemix.linalg.basis_choices import BasisChoice, PrincipalComponents
 from curvemix.regression.aliasing import warn_of_blind_spots
 from curvemix.regression.family import Family
 from curvemix.regression.kernel import KernelOptions, fit_kernel
 from curvemix.regression.least_squares import fit_least_squares
 from curvemix.regression.mixed.fit import fit_mixed
-from curvemix.regression.mixed.structure import RandomOptions, affordable_size
+from curvemix.regression.mixed.structure import RandomOptions
 from curvemix.regression.problem import Problem
 from curvemix.regression.record import RegressionModel
 from curvemix.regression.set_up import Smoothing, set_up
@@ -46,10 +46,9 @@ def fit_regression(
             )
         plain = replace(design, random=())
         chosen = _principal_basis(set_up(plain, basis, "reml", find_units(plain, False)), basis)
-    most = MAX_SIZE if random is None else affordable_size(design, random, family == "gaussian")
     # A covariance model weighs the curves by itself.
     weights = sampling_weights(design) if random is None else None
-    problem = set_up(design, chosen, smoothing, units, Family.of(family, design), weights, most)
+    problem = set_up(design, chosen, smoothing, units, Family.of(family, design), weights)
     warn_of_blind_spots(problem)
     if problem.separated:
         warn(problem.separated, FitWarning)

@@ -114,17 +114,14 @@ def set_up(
     units: Units,
     family: Family = GAUSSIAN,
     weights: np.ndarray | None = None,
-    most: int = MAX_SIZE,
 ) -> Problem:
-    """Read the curves once, settle the basis, and check that the model can be estimated.
-
-    `most` caps the size of a basis that is left to the data.
-    """
+    """Read the curves once, settle the basis, and check that the model can be estimated."""
     fixed = _fixed_smoothing(design, smoothing)
     columns, shift, sums = _read_sums(design, family, weights)
     n_curves, discrete = len(design.rows), not family.gaussian
     (needed, detail), basis, common = needed_sizes(sums, n_curves, discrete), choice, None
     if isinstance(basis, BasisChoice):
+        most = MAX_SIZE
         if weights is not None:
             ones = Regressors.plain(np.ones((n_curves, 1)))
             by_time = sum_points(family_points(design, GAUSSIAN, weights=weights), ones).xx[:, 0, 0]

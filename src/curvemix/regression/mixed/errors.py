@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from curvemix.inference.infer import Sample
@@ -12,6 +16,8 @@ from curvemix.linalg.mode_blocks import multiply, regroup, root_rows
 from curvemix.linalg.regressors import Outer, Regressors
 from curvemix.regression.influence import check_units, curve_moments, sum_by_unit
 from curvemix.regression.mixed.elimination import Sweep, Tier
+from curvemix.regression.mixed.evidence import enlarged, enlargement
+from curvemix.regression.mixed.gaps import Gaps
 from curvemix.regression.mixed.likelihood import Evaluation
 from curvemix.regression.mixed.parts import GeneralPart
 from curvemix.regression.mixed.posterior import Posterior
@@ -26,7 +32,7 @@ def average_covariances(roots: list[np.ndarray], q: int) -> list[np.ndarray]:
 
 
 def first_stage_samples(
-    problem: Problem, structure: Structure, fit: Evaluation, errors: str
+    problem: Problem, structure: Structure, fit: Evaluation, errors: str, gaps: Gaps | None
 ) -> tuple[list[Sample], np.ndarray | None]:
     """A sample for each outermost factor; and, if they cross, the influence of their cells."""
     posterior, units = Posterior(fit, structure.span, adjusted=True), problem.units
@@ -34,7 +40,25 @@ def first_stage_samples(
     if structure.crossed:
         factors = {tier: structure.factors[tier] for tier in structure.outermost}
         groupings = [(Units(f.factor, f.codes, len(f.levels)), [a]) for a, f in factors.items()]
-    informations = [_information(problem, structure, fit, *each) for each in groupings]
+    n, c, nodes = len(units.codes), structure.n_channels, problem.support.nodes
+    ones = Regressors(np.ones((n, c)), np.arange(c), np.eye(c))
+    moments = curve_moments(problem, ones, Hats(nodes))
+    roots = [matrix_roots(a).T[None] for a in average_covariances(fit.roots, structure.modes.size)]
+    # One window that stands for all has the points of one.
+    points = moments if len(moments) > 1 else moments / len(nodes)
+    informations = [
+        Information.dense(_information(structure, roots, points, *each)) for each in groupings
+    ]
+    enlarge: Callable[[np.ndarray], np.ndarray] = np.asarray
+    if gaps is not None:
+        everyone, n_factors = Units("", 0 * units.codes, 1), len(structure.factors)
+
+        def total(precision: np.ndarray) -> np.ndarray:
+            moments, kept = precision[..., None, None], range(n_factors)
+            return _information(structure, roots[:n_factors], moments, everyone, kept)[:, 0]
+
+        by_window = enlargement(problem, structure, fit.roots, gaps, moments[..., 0, 0], total)
+        enlarge = partial(enlarged, problem, by_window)
     largest = max(range(len(groupings)), key=lambda a: groupings[a][0].count)
     check_units(problem, groupings[largest][0], informations[largest])
     if errors == "model":
@@ -44,36 +68,42 @@ def first_stage_samples(
     if not structure.crossed:
         pieces = (Outer(x, posterior.pulls[:, span]) for span, x in structure.tiers[-1].pieces)
         scores = np.sum([sum_by_unit(units.codes, piece) for piece in pieces], axis=0)
-        return [Sample(multiply(fit.inverse, scores), informations[0])], None
+        return [Sample(enlarge(multiply(fit.inverse, scores)), informations[0])], None
     samples, cells = [], np.zeros(len(problem.design.rows), np.intp)
     for (own, (tier,)), information in zip(groupings, informations, strict=True):
         influence = posterior.influence(kept=structure.inside(tier))
-        samples.append(Sample(sum_by_unit(own.codes, influence), information))
+        samples.append(Sample(enlarge(sum_by_unit(own.codes, influence)), information))
         cells = np.unique(cells * own.count + own.codes, return_inverse=True)[1]
     inner = set.intersection(*(set(structure.inside(tier)) for tier in structure.outermost))
-    return samples, sum_by_unit(cells, posterior.influence(kept=inner))
+    return samples, enlarge(sum_by_unit(cells, posterior.influence(kept=inner)))
 
 
 def _information(
-    problem: Problem, structure: Structure, fit: Evaluation, units: Units, kept: list[int]
-) -> Information:
-    """In each window, that of the model for one number a curve, with the `kept` factors."""
-    n, c, nodes = len(problem.design.rows), structure.n_channels, problem.support.nodes
-    moments = curve_moments(
-        problem, Regressors(np.ones((n, c)), np.arange(c), np.eye(c)), Hats(nodes)
-    )
-    grams = np.zeros((n, len(moments), c + 1, c + 1))
-    grams[..., :-1, :-1] = moments.swapaxes(0, 1) * (len(moments) / len(nodes))
+    structure: Structure,
+    roots: list[np.ndarray],
+    moments: np.ndarray,
+    units: Units,
+    kept: Sequence[int],
+) -> np.ndarray:
+    """(window, unit, p, p) of the model for one number a curve, with the `kept` factors.
 
-    def collapsed(tier: Tier, groups: np.ndarray, count: int) -> Tier:
+    `moments` are the (window, curve, channel, channel) sums of the points in each window.
+    """
+    n_windows, n, c, _ = moments.shape
+    grams = np.zeros((n, n_windows, c + 1, c + 1))
+    grams[..., :-1, :-1] = moments.swapaxes(0, 1)
+
+    def collapsed(tier: Tier, alone: bool) -> Tier:
         places = [span.start // structure.joint.size for span, _ in tier.pieces]
         more = [(slice(c, c + 1), x) for c, (_, x) in zip(places, tier.pieces, strict=True)]
-        return Tier(groups, count, tier.weights, slice(0, 1), tuple(more[1:]))
+        tier = Tier(tier.codes, tier.n_levels, tier.weights, tier.span) if alone else tier
+        return replace(tier, span=slice(0, 1), more=tuple(more[1:]))
 
-    tiers = [collapsed(t, t.codes, t.n_levels) for t in (structure.tiers[a] for a in kept)]
-    tiers.append(collapsed(structure.tiers[-1], units.codes, units.count))
+    tiers = [collapsed(structure.tiers[a], len(kept) == 1) for a in kept]
+    tiers.append(
+        replace(collapsed(structure.tiers[-1], False), groups=units.codes, n_groups=units.count)
+    )
     part = GeneralPart(np.arange(n), tiers, grams, slice(0, 1))
-    roots = [matrix_roots(a).T[None] for a in average_covariances(fit.roots, structure.modes.size)]
     pairs = part.reduce(roots[-1] if len(roots) > len(structure.factors) else None).pairs
     matrices = Sweep(part.layout, pairs, [roots[a] for a in kept]).reduced()[0]
-    return Information.dense(np.ascontiguousarray(matrices.swapaxes(0, 1)))
+    return np.ascontiguousarray(matrices.swapaxes(0, 1))

@@ -19,8 +19,10 @@ from curvemix.linalg.mode_blocks import multiply
 from curvemix.linalg.penalised import NormalEquations, Smooth, fit_lightly, fit_penalised
 from curvemix.progress import Progress
 from curvemix.regression.generalised import fit_generalised
+from curvemix.regression.mixed.completion import fit_completed
 from curvemix.regression.mixed.curve_products import check_size, gaussian_likelihood
 from curvemix.regression.mixed.errors import average_covariances, first_stage_samples
+from curvemix.regression.mixed.gaps import Gaps
 from curvemix.regression.mixed.laplace import fit_laplace
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.optimise import minimise
@@ -32,30 +34,38 @@ from curvemix.regression.problem import Problem
 from curvemix.regression.record import Fit, RegressionModel
 
 
-def fit_first_stage(problem: Problem, options: RandomOptions) -> tuple[Problem, MixedFit]:
+def fit_first_stage(
+    problem: Problem, options: RandomOptions, may_fill: bool = False
+) -> tuple[Problem, MixedFit, Gaps | None]:
     """Estimate the covariance. A family's problem comes back linearised at the fit."""
-    structure = build_structure(problem, options)
+    structure = build_structure(problem, options, may_fill)
+    gaps = Gaps.of(problem) if structure.filled else None
     check_size(problem, structure)
     with Progress("Estimating the covariance") as tick:
         if problem.family.gaussian:
             plain = fit_penalised(problem.equations, problem.smoothing)
             pilot = plain.coefficients
-            likelihood = gaussian_likelihood(problem, structure, pilot)
-            proxy = _proxy(problem, structure, likelihood)
-            point, record = minimise(likelihood, structure.templates, tick=tick, proxy=proxy)
+            if gaps is None:
+                likelihood = gaussian_likelihood(problem, structure, pilot)
+                proxy = _proxy(problem, structure, likelihood)
+                point, record = minimise(likelihood, structure.templates, tick=tick, proxy=proxy)
+            else:
+                point, record = fit_completed(problem, structure, pilot, gaps, tick)
         else:
             problem, plain = fit_generalised(problem)
             pilot = np.zeros(plain.coefficients.shape)
             problem, likelihood, point, record = fit_laplace(problem, structure, plain, tick)
     ceiling = plain.smoothing / problem.equations.information
-    return problem, MixedFit(
-        structure, pilot, point.components, point.angle, point.fit, record, ceiling
+    return (
+        problem,
+        MixedFit(structure, pilot, point.components, point.angle, point.fit, record, ceiling),
+        gaps,
     )
 
 
 def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> RegressionModel:
     """Fit both stages. `errors` is "model" for the model's own, and otherwise a sandwich."""
-    problem, mixed = fit_first_stage(problem, options)
+    problem, mixed, gaps = fit_first_stage(problem, options, may_fill=errors != "model")
     structure, fit, pilot = mixed.structure, mixed.evaluation, mixed.pilot
     q, ceiling = structure.modes.size, mixed.ceiling
     try:
@@ -68,7 +78,7 @@ def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> Regressi
             "rounding swamps what the curves say about the coefficients. Check that it varies "
             "within participants, or use fosr with cluster= and errors='robust'."
         ) from None
-    samples, overlap = first_stage_samples(problem, structure, fit, errors)
+    samples, overlap = first_stage_samples(problem, structure, fit, errors, gaps)
     gain = light.inverse @ equations.normal
     lighten = partial(multiply, gain)
     sampling = problem.sampling(

@@ -15,15 +15,17 @@ from curvemix.linalg.regressors import Regressors
 from curvemix.linalg.spectrum import Spectrum, diagonalise
 from curvemix.regression.mixed.covariance import Component
 from curvemix.regression.mixed.elimination import Tier
+from curvemix.regression.mixed.gaps import local_splines
 from curvemix.regression.problem import Problem
 from curvemix.terms import Design, RandomTerm
 
 MAX_UNSTRUCTURED = 48
-_UNSTRUCTURED_SIZE = 4
-# Curves with gaps cost about this many multiplications in one evaluation of the default model.
-_WORK = 6e6
-_FEWEST_MODES = 15
-_CELLS = 4e6
+# Splines of a `random_basis` whose size is left open, for each kind of covariance.
+_UNSTRUCTURED_SIZE, _SMOOTH_SIZE = 4, 15
+# Gappy curves x modes cubed, beyond which filling the gaps is quicker than a matrix for each curve.
+_DIRECT_WORK = 3e6
+# Curves that fill less of their grid than this are irregular: filling them would be slow.
+_SPARSE = 0.2
 # A binary or count curve says less about its own shape, and the Laplace approximation needs more.
 _FAMILY_MODES = 8
 # Coefficients of a crossed factor that are solved together.
@@ -67,6 +69,8 @@ class Structure:
     """One more than the functional predictors; each has its own copy of `joint`."""
     products: tuple[np.ndarray, ...]
     """Mean cross-products of each factor's standardised columns."""
+    filled: bool = False
+    """Whether the likelihood is that of the curves with their gaps filled."""
 
     @property
     def crossed(self) -> bool:
@@ -111,17 +115,7 @@ class Structure:
         return replace(self.modes, name=name), np.eye(self.modes.size)
 
 
-def affordable_size(design: Design, options: RandomOptions, gaussian: bool) -> int:
-    """The largest default basis whose per-curve cross-products keep a fit to seconds."""
-    plain = options.basis is None and options.covariance == "smooth" and options.residual != "ar1"
-    general = len(design.rows)
-    if plain and gaussian and not design.channels and design.data.grid is not None:
-        general = int(np.count_nonzero(design.counts < design.counts.max()))
-    size = np.sqrt((_CELLS if gaussian else _CELLS / 16) / max(general, 1))
-    return max(int(size) // (1 + len(design.channels)), 30)
-
-
-def build_structure(problem: Problem, options: RandomOptions) -> Structure:
+def build_structure(problem: Problem, options: RandomOptions, may_fill: bool = False) -> Structure:
     """Order the factors, choose the random modes, and refuse what the data cannot support."""
     design, fixed = problem.design, problem.spectrum
     factors, n_nested = _ordered(design, options)
@@ -134,14 +128,22 @@ def build_structure(problem: Problem, options: RandomOptions) -> Structure:
         outer = factors[-1].codes
         separable = (np.bincount(outer, ~separable) == 0)[outer]
     size = fixed.modes.size
+    filled = (
+        may_fill
+        and plain
+        and not own_basis
+        and options.residual == "smooth"
+        and np.count_nonzero(~separable) * float(size) ** 3 > _DIRECT_WORK
+        and design.counts.mean() > _SPARSE * len(problem.times)
+        and local_splines(fixed.modes.parent, problem.times) is not None
+    )
+    separable = separable | filled
     if own_basis:
         spectrum = _own_spectrum(problem, options)
         q = spectrum.modes.size
         joint, span = fixed.modes.beside(spectrum.modes), slice(size, size + q)
     else:
-        affordable = _WORK / (max(float((~separable).sum()), 1e-9) * size**2)
-        q = int(min(fixed.n_resolved, max(_FEWEST_MODES, affordable)))
-        q = q if problem.family.gaussian else min(q, _FAMILY_MODES)
+        q = fixed.n_resolved if problem.family.gaussian else min(fixed.n_resolved, _FAMILY_MODES)
         spectrum, joint, span = fixed, fixed.modes, slice(0, q)
     if options.covariance == "unstructured":
         for factor in factors:
@@ -175,7 +177,7 @@ def build_structure(problem: Problem, options: RandomOptions) -> Structure:
     modes = spectrum.modes.leading(q)
     return Structure(
         *(options, factors, n_nested, transforms, modes, joint, tiers, span, separable, templates),
-        *(~design.constant, 1 + len(design.channels), products),
+        *(~design.constant, 1 + len(design.channels), products, filled),
     )
 
 
@@ -229,7 +231,7 @@ def _own_spectrum(problem: Problem, options: RandomOptions) -> Spectrum:
             "curves use it too."
         )
     smooth = options.covariance == "smooth"
-    size = min(_FEWEST_MODES if smooth else _UNSTRUCTURED_SIZE, max(len(problem.times) - 1, 4))
+    size = min(_SMOOTH_SIZE if smooth else _UNSTRUCTURED_SIZE, max(len(problem.times) - 1, 4))
     basis = choice.on(problem.times, size)
     spectrum = diagonalise(basis, problem.times)
     if not spectrum.energy.all() or (not smooth and basis.size >= len(problem.times)):

@@ -106,13 +106,14 @@ class MixedResult(RegressionResult):
 
     @cached_property
     def _likelihood_fit(self) -> tuple[Problem, MixedFit]:
-        """This fit; or, if its terms enlarged the default basis, one in every formula's basis."""
-        own, mixed = self.model.problem, self._mixed
-        if own.common_basis is None:
-            return own, mixed
-        family = Family.of(own.family.name, own.design)
-        problem = set_up(own.design, own.common_basis, "reml", own.units, family)
-        return fit_first_stage(problem, mixed.structure.options)
+        """This fit, unless it filled gaps or its terms enlarged the default basis."""
+        problem, mixed = self.model.problem, self._mixed
+        if problem.common_basis is not None:
+            family = Family.of(problem.family.name, problem.design)
+            problem = set_up(problem.design, problem.common_basis, "reml", problem.units, family)
+        elif not mixed.structure.filled:
+            return problem, mixed
+        return fit_first_stage(problem, mixed.structure.options)[:2]
 
     @property
     def criterion(self) -> float:
