@@ -139,7 +139,7 @@ def default_breaks(
     shares = np.cumsum(counts) - counts / 2
     steps = np.arange(spans + 1) / spans
     quantiles = np.interp(shares[0] + steps * (shares[-1] - shares[0]), shares, times)
-    if len(times) < size:
+    if spans == len(times) - 1:
         quantiles = times
     even = times[0] + steps * (times[-1] - times[0])
     alike = (np.diff(quantiles) > np.diff(even) / 2).all()
