@@ -25,6 +25,8 @@ _PRIOR_UNITS = 0.5
 # A log Bayes factor that no draw reaches, and that single precision can hold.
 _DECISIVE = 60
 _DRAWS_IN_CACHE = 128
+# In single precision, a variance below this share of the largest is swamped by rounding.
+_RESOLVED = 1e-10
 
 
 class Evidence(NamedTuple):
@@ -50,8 +52,9 @@ def flipped_evidence(null: NullScores, shapes: Dictionary) -> Evidence:
     own = null.scores.reshape(count * r, n_bins) @ shapes.weights
     squares, expected = np.einsum("gs,gs->s", own, own), null.precision @ shapes.weights**2
     totals = [np.bincount(shapes.kind, each)[shapes.kind] for each in (squares, expected)]
+    usual = totals[0] / (totals[1] + 1e-300)
     # No weighted sum of the scores can exceed this, by Cauchy and Schwarz.
-    bound = count * squares + _PRIOR_UNITS * expected * totals[0] / (totals[1] + 1e-300)
+    bound = count * squares + _PRIOR_UNITS * expected * np.maximum(usual, _RESOLVED * usual.max())
     scale = np.divide(1, np.sqrt(bound), np.zeros(len(bound)), where=bound > 0)
 
     def factors(shares: np.ndarray) -> np.ndarray:
