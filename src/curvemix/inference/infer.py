@@ -156,6 +156,8 @@ def with_intervals(
 class _Corrections(NamedTuple):
     """Of one sample's variance, at each node or for all."""
 
+    covariance: np.ndarray
+    """(K, K) whose variances `inflation` multiplies."""
     inflation: np.ndarray
     df: np.ndarray
     lumpiness: np.ndarray
@@ -169,8 +171,8 @@ class Spread:
         self.sampling, self.functional = sampling, functional
         contrast, size = functional.contrast, sampling.basis.size
         influences = [_combined(sample.influence, contrast) for sample in sampling.samples]
-        self.covariances = [each.T @ each for each in influences]
         self.corrections = list(map(self._correct, sampling.samples, influences))
+        self.covariances = [each.covariance for each in self.corrections]
         self._cells: np.ndarray | None = None
         self._most_df = Sample.df
         if sampling.overlap is not None:
@@ -190,7 +192,7 @@ class Spread:
     def _correct(self, sample: Sample, influence: np.ndarray) -> _Corrections:
         information, functional, weights = sample.information, self.functional, self._windows
         if information is None:
-            return _Corrections(np.ones(1), np.array([sample.df]), np.zeros(1))
+            return _Corrections(_gram(influence), np.ones(1), np.array([sample.df]), np.zeros(1))
         if functional.constant:
             information = information.overall
         enlargement, df, variance = information.correction(functional.contrast)
@@ -200,18 +202,22 @@ class Spread:
             enlargement, df, _ = pooled.correction(functional.contrast)
             df = df if weakest > _LEAST_DF else 0 * df
         if not sample.sandwich:
-            return _Corrections(np.ones(len(df)), df, np.zeros(len(df)))
+            return _Corrections(_gram(influence), np.ones(len(df)), df, np.zeros(len(df)))
         nodes = self.sampling.support.nodes
         rows = self.sampling.basis.evaluate(nodes) if weights is None else functional.rows[:1]
         squares = np.square(rows @ influence.T) + 1e-100
         # The fit at a node also draws on the windows beside it.
         if len(enlargement) > 1:
             enlargement = ndimage.maximum_filter1d(enlargement, 3, axis=0)
+        else:
+            # Leverage is the same at all times, so nothing need be interpolated between nodes.
+            influence, enlargement = influence * enlargement.T, np.ones(1)
         total = squares.sum(axis=1)
         inflation = (enlargement**2 * squares).sum(axis=1) / total * (1 - 1 / len(influence))
         # Pan and Wall (2002): the variance's own variance, from the spread of its summands.
         noise = np.square(squares / total[:, None]).sum(axis=1) - 1 / len(influence)
-        return _Corrections(inflation, np.broadcast_to(df, total.shape), np.maximum(noise, 0) / 2)
+        df = np.broadcast_to(df, total.shape)
+        return _Corrections(_gram(influence), inflation, df, np.maximum(noise, 0) / 2)
 
     def fits(self) -> tuple[np.ndarray, np.ndarray]:
         """The functional of the estimate, and of the light fit or else of what is known exactly."""
@@ -258,7 +264,7 @@ class Spread:
         # Gelbach and Miller 2011). What a factor adds to it cannot be negative.
         shared = 0.0 if self._cells is None else _quadratic(rows, self._cells)
         sampled, noise = shared + np.zeros(len(t)), np.zeros(len(t))
-        for covariance, (inflation, df, _) in zip(self.covariances, self.corrections, strict=True):
+        for covariance, inflation, df, _ in self.corrections:
             nodes = support.nodes[: len(df)]
             estimable = estimable & (df > 0)[support.nearest(t) % len(df)]
             own = _quadratic(rows, covariance) * np.interp(t, nodes, inflation)
@@ -293,6 +299,10 @@ class Spread:
 def _combined(influence: np.ndarray, contrast: np.ndarray) -> np.ndarray:
     used = np.flatnonzero(contrast)
     return np.einsum("p,gpk->gk", contrast[used], influence[:, used])
+
+
+def _gram(rows: np.ndarray) -> np.ndarray:
+    return rows.T @ rows
 
 
 def _quadratic(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
