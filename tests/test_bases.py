@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 import curvemix as cm
-from curvemix.linalg.bases import CyclicBasis, FourierBasis, SplineBasis
+from curvemix.linalg.bases import CyclicBasis, FourierBasis, KnotSplines, SplineBasis
 from curvemix.linalg.spectrum import diagonalise
 from curvemix.linalg.wavelets import WaveletBasis
 
@@ -19,6 +19,7 @@ BASES = [
     FourierBasis(2, 3, 7),
     WaveletBasis(2, 5, 16, "sym6"),
     WaveletBasis(2, 5, 11, "haar"),
+    KnotSplines(np.geomspace(2, 5, 9)),
 ]
 
 
@@ -26,6 +27,15 @@ def test_splines_are_scipys():
     knots = 1.997 + 3.006 / 6 * np.arange(-3, 10)
     expected = BSpline.design_matrix(TIMES, knots, 3).toarray()
     assert_allclose(BASES[0].evaluate(TIMES), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("breaks", [[2, 5], [2, 2.01, 2.3, 2.4, 4, 5]])
+def test_splines_on_given_knots_are_scipys(breaks):
+    steps = np.diff(breaks)[[0, -1], None] * np.arange(1, 4)
+    knots = np.concatenate([2 - steps[0, ::-1], breaks, 5 + steps[1]])
+    basis, t = KnotSplines(np.array(breaks, float)), np.append(TIMES, breaks)
+    assert_allclose(basis.evaluate(t), BSpline.design_matrix(t, knots, 3).toarray(), atol=1e-12)
+    assert_allclose(basis.evaluate(np.array([1.0, 9])), basis.evaluate(np.array([2.0, 5])))
 
 
 @pytest.mark.parametrize("basis", BASES[2:5], ids=str)
