@@ -37,7 +37,7 @@ class Study:
 
 
 def study(n=36, n_times=24, missing=0.0):
-    """Two groups g, three groups h, covariates x and z, and clusters id of three curves."""
+    """Two groups g, three groups h, covariates x and z, and units id of three curves each."""
     rng, rows, t = np.random.default_rng(0), np.arange(n), np.linspace(0, 1, n_times)
     table = pd.DataFrame(
         {
@@ -55,6 +55,15 @@ def study(n=36, n_times=24, missing=0.0):
 
 def numbers(table):
     return table[NUMBERS].to_numpy()
+
+
+def assert_finite_where_estimable(table):
+    """Errors and limits are infinite exactly where nothing is claimed, and the rest never are."""
+    values = table.select_dtypes("number")
+    assert not values.isna().any(axis=None)
+    for name, column in values.items():
+        always = name not in NUMBERS[1:] or "estimable" not in table
+        assert (np.isfinite(column) == (always or table["estimable"])).all(), name
 
 
 def assert_same(fit, other, term=None, scale=1.0):

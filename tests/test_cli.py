@@ -81,6 +81,8 @@ def test_commands(run, line, shown):
         ("fit long.csv.gz y --time t --curve subject", 1, "missing from --curve subject?"),
         ('fit wide.csv "y ~ gruop"', 1, "Did you mean 'group'?"),
         ('fit wide.csv "y ~ (1 | subject)" --cluster subject', 1, "--cluster does not apply"),
+        ("fit wide.csv y --cluster subject --no-cluster", 1, "not both"),
+        ('fit wide.csv "y ~ (1 | subject)" --no-cluster', 1, "cluster does not apply"),
         ("fit wide.csv y --errors gls --family poisson", 1, "--errors gls is for"),
         ("fit wide.csv y ~ group", 2, "in quotes"),
         ("mfpca wide.csv y", 2, "--group"),
@@ -91,6 +93,16 @@ def test_an_error_is_one_line_and_leaves_nothing(run, line, status, message):
     found, out, err = run(f"{line} --out a/b")
     assert (found, out, err.count("\n")) == (status, "", 1) and message in err
     assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("flag", "cluster", "units"), [("", "subject", 8), ("--no-cluster", False, 32)]
+)
+def test_participants_are_the_units_unless_denied(run, quick_report, study, flag, cluster, units):
+    status, out, _ = run(f"{FIT} {flag}")
+    assert status == 0 and f"{units} independent units" in out
+    expected = cm.fosr("y ~ group", study, cluster=cluster).coef()["se"]
+    np.testing.assert_allclose(pd.read_csv("out/coefficients.csv")["se"], expected, rtol=1e-5)
 
 
 def test_only_our_results_are_replaced_and_only_on_request(run, quick_report):

@@ -64,7 +64,7 @@ def test_kernel_fits_are_weighted_least_squares(method, bandwidth):
 
 
 @pytest.mark.parametrize(
-    ("method", "cluster"), [("kernel", None), ("two_step", None), ("kernel", "id")]
+    ("method", "cluster"), [("kernel", False), ("two_step", False), ("kernel", "id")]
 )
 def test_cross_validation_leaves_out_each_unit(method, cluster):
     result = fit(method=method, cluster=cluster)
@@ -116,7 +116,7 @@ def test_missing_predictors_are_counted_and_long_data_agree(method):
     assert (np.isnan(wide.residuals().values("y")) == lost).all()
     curve, time = np.nonzero(~lost)
     table = pd.DataFrame({"c": curve, "t": T[time], "y": response()[~lost], "x": X[~lost]})
-    table = table.assign(z=Z[~lost]).sample(frac=1, random_state=0)
+    table = table.assign(z=Z[~lost], id=curve // 3).sample(frac=1, random_state=0)
     assert_same(wide, fit(cm.Curves.from_long(table, "t", "c"), method=method))
 
 
@@ -188,9 +188,8 @@ def test_copies_within_a_cluster_add_no_precision(method):
     )
     arrays = {name: np.repeat(a, 3, axis=0) for name, a in dict(y=response(), x=X, z=Z).items()}
     copies = cm.Curves.from_arrays(arrays, T, {"id": np.arange(3 * N) // 3})
-    assert_allclose(
-        fit(copies, cluster="id", **options).coef().se, fit(**options).coef().se, rtol=0.02
-    )
+    single = fit(cluster=False, **options)
+    assert_allclose(fit(copies, cluster="id", **options).coef().se, single.coef().se, rtol=0.02)
 
 
 def test_irregular_times():

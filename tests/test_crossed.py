@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fmm_cases import Dense, Trials
-from fosr_cases import numbers
+from fosr_cases import assert_finite_where_estimable, numbers
 from numpy.testing import assert_allclose
 
 import curvemix as cm
@@ -149,7 +149,10 @@ def test_an_item_covariate_is_judged_against_the_items():
 @pytest.mark.parametrize("n_items", [2, 3, 6])
 def test_few_items_give_finite_bands(n_items):
     fit = crossing(12, n_items, missing=0.1).fit(CROSSED)
-    assert np.isfinite(numbers(fit.coef())).all()
+    table = fit.coef()
+    assert_finite_where_estimable(table)
+    # Only the mean over items rests on their number.
+    assert table.estimable[(table.term != "Intercept") | (n_items > 2)].all()
     assert "id and item each as a sample" in str(fit.summary())
     assert_allclose(numbers(pickle.loads(pickle.dumps(fit)).coef()), numbers(fit.coef()))
 

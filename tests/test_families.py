@@ -48,6 +48,7 @@ def fit_either(request):
     def fit(y, family, terms="g + x", **options):
         random = " + (1 | id)" * (request.param == "fmm")
         estimator = getattr(cm, request.param)
+        options |= {} if random else {"cluster": False}
         return estimator(f"y ~ {terms}{random}", curves(y), family=family, **options)
 
     return fit

@@ -89,14 +89,17 @@ def test_gradient_matches_finite_differences(pair):
         assert search.gradient(point) @ direction == pytest.approx((up - down) / 2e-5, rel=1e-4)
 
 
-def test_robust_errors_of_a_balanced_design_are_those_of_a_two_sample_test():
+def test_robust_errors_of_a_balanced_design_are_the_jackknifes_of_two_means():
     study = trials((4,) * 8)
     fit = study.fit("y ~ g + (1 | id)", basis=6, smoothing=0)
     rows = fit.model.problem.spectrum.modes.evaluate(study.t)
     means = study.y.reshape(8, 4, -1).mean(axis=1) @ rows @ np.linalg.pinv(rows)
     a, b, table = means[::2], means[1::2], fit.contrast("g[T.b]")
     assert_allclose(table.estimate, b.mean(axis=0) - a.mean(axis=0), atol=1e-8)
-    assert_allclose(table.se**2, (a.var(axis=0, ddof=1) + b.var(axis=0, ddof=1)) / 4, rtol=1e-6)
+    # Deleting one of a group's four members moves its mean by a third of that member's residual.
+    moves = np.vstack([a - a.mean(axis=0), b - b.mean(axis=0)]) / 3
+    assert_allclose(table.se**2, 7 / 8 * (moves**2).sum(axis=0), rtol=1e-6)
+    assert_allclose(table.df, 6, rtol=1e-6)
 
 
 def test_random_curves_are_predicted_about_the_smoothed_coefficients():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fmm_cases import CLASSIC, SLOPE, trials
-from fosr_cases import numbers
+from fosr_cases import assert_finite_where_estimable, numbers
 from numpy.testing import assert_allclose
 
 import curvemix as cm
@@ -75,7 +75,11 @@ AWKWARD = {
 def test_awkward_data_give_finite_results(case):
     fit = AWKWARD[case]()
     for table in (fit.coef(), fit.random_effects(), fit.variance(), fit.icc(), fit.predict()):
-        assert np.isfinite(table.select_dtypes("number").to_numpy()).all()
+        assert_finite_where_estimable(table)
+    # Of four participants, only two are in the intercept's group.
+    table = fit.coef()
+    assert (table.estimable == ((table.term != "Intercept") | (case != "four participants"))).all()
+    assert np.isfinite(fit.predict().se).all()
     assert fit.icc().icc.between(0, 1).all()
     assert "nan" not in fit.summary()
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from fosr_cases import assert_same, numbers, study
 from numpy.testing import assert_allclose
-from scipy import linalg, stats
+from scipy import stats
 
 import curvemix as cm
 from curvemix.linalg.bases import SplineBasis
@@ -51,32 +51,47 @@ def test_equals_the_stacked_penalised_regression(missing):
         assert solve(chosen * np.exp(0.05 * step))[2] > best
 
 
-@pytest.mark.parametrize("cluster", [None, "id"])
-def test_unsmoothed_errors_are_the_cr2_sandwich(cluster):
-    s = study()
+def jackknife(s, x, unit):
+    """The variance of unsmoothed curves on 6 splines, by refitting without each unit."""
     b = SplineBasis(0, 1, 6).evaluate(s.t)
-    design = np.kron(s.x, b)
-    bread = np.linalg.inv(design.T @ design)
-    left = s.y.ravel() - design @ bread @ design.T @ s.y.ravel()
-    unit = np.repeat(s.table.id if cluster else s.table.index, len(s.t))
-    scores = []
-    for own in (unit == u for u in np.unique(unit)):
-        values, vectors = linalg.eigh(np.eye(own.sum()) - design[own] @ bread @ design[own].T)
-        scores.append(design[own].T @ (vectors / np.sqrt(values)) @ vectors.T @ left[own])
-    influence = np.array(scores) @ bread @ np.kron(np.eye(3), b).T
-    fit = s.fit(basis=6, smoothing=0, cluster=cluster)
-    assert_allclose(fit.coef().se ** 2, (influence**2).sum(axis=0), rtol=1e-6)
+
+    def refit(rows):
+        theta = np.linalg.lstsq(np.kron(x[rows], b), s.y[rows].ravel())[0]
+        return (theta.reshape(-1, 6) @ b.T).ravel()
+
+    moves = [refit(unit != u) - refit(slice(None)) for u in np.unique(unit)]
+    return (len(moves) - 1) * np.mean(np.square(moves), axis=0)
+
+
+def test_unsmoothed_errors_are_the_jackknifes():
+    s = study()
+    fit = s.fit(basis=6, smoothing=0, cluster=False)
+    assert_allclose(fit.coef().se ** 2, jackknife(s, s.x, np.arange(36)), rtol=1e-6)
+
+
+def test_the_jackknife_deletes_whole_units():
+    unit = np.repeat(np.arange(9), [2, 3, 7, 4, 5, 1, 6, 3, 5])
+    s = study().but(id=unit, g=np.array(["a", "b"])[unit % 2], x=np.sin(3.0 * unit))
+    fit = s.fit(basis=6, smoothing=0)
+    assert_allclose(fit.coef().se ** 2, jackknife(s, s.x, unit), rtol=1e-6)
+
+
+def test_leverage_by_contrast_is_close_to_the_jackknife_where_columns_vary_within_units():
+    s = study()
+    se = s.fit(basis=6, smoothing=0).coef().se
+    assert_allclose(se, np.sqrt(jackknife(s, s.x, s.table.id)), rtol=0.02)
 
 
 def test_a_constant_mean_is_the_one_sample_t_test():
     s = study(8)
     s = s.but(np.repeat(s.y[:, :1], len(s.t), axis=1))
     expected = stats.ttest_1samp(s.y[:, 0], 0)
-    fit = s.fit("y ~ 1")
+    fit = s.fit("y ~ 1", cluster=False)
     row = fit.average().iloc[0]
-    # The degrees of freedom are read from a table.
     assert_allclose([row.lower, row.upper], expected.confidence_interval(), rtol=1e-3)
-    assert fit.test("Intercept").p_value == pytest.approx(expected.pvalue, rel=0.02)
+    assert row.p_value == pytest.approx(expected.pvalue, rel=1e-3)
+    flips = stats.permutation_test((s.y[:, 0],), np.mean, permutation_type="samples")
+    assert fit.test("Intercept").p_value == pytest.approx(flips.pvalue)
 
 
 @pytest.mark.parametrize("errors", ["robust", "gls"])
@@ -84,11 +99,11 @@ def test_the_average_is_close_to_a_regression_of_averages(errors):
     from statsmodels.regression.linear_model import OLS
 
     s = study(60, 100)
-    expected = OLS(np.trapezoid(s.y, s.t), s.x).fit(cov_type="HC2")
-    average = s.fit(errors=errors).average()
+    expected = OLS(np.trapezoid(s.y, s.t), s.x).fit(cov_type="HC3")
+    average = s.fit(errors=errors, cluster=False).average()
     # Only the quadrature differs, by far less than a standard error.
     assert (abs(average.estimate - expected.params) < 0.05 * expected.bse).all()
-    assert_allclose(average.se, expected.bse, rtol=0.02)
+    assert_allclose(average.se, expected.bse * np.sqrt(59 / 60), rtol=0.02)
 
 
 def test_a_window_average_integrates_the_curve():
@@ -112,11 +127,13 @@ def test_a_window_average_integrates_the_curve():
 )
 def test_every_basis_recovers_the_truth(basis, errors):
     s = study(120, missing=0.1)
-    table = s.fit(basis=basis, errors=errors).contrast("x")
+    table = s.fit(basis=basis, errors=errors, cluster=False).contrast("x")
     # The pointwise standard error is about 0.055.
     assert np.sqrt(np.mean((table.estimate - np.cos(3 * s.t)) ** 2)) < 0.15
-    ordered = table[["band_lower", "lower", "estimate", "upper", "band_upper"]].to_numpy()
-    assert (np.diff(ordered) > 0).all()
+    assert (np.diff(table[["lower", "estimate", "upper"]]) > 0).all()
+    # The band is centred on a lighter fit, so it need not hold the whole interval.
+    assert table.estimate.between(table.band_lower, table.band_upper).all()
+    assert (table.band_upper - table.band_lower).mean() > (table.upper - table.lower).mean()
 
 
 def test_constant_terms_and_heavy_smoothing():

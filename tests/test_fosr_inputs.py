@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from fosr_cases import Study, assert_same, numbers, study
+from fosr_cases import Study, assert_finite_where_estimable, assert_same, numbers, study
 from numpy.testing import assert_allclose
 
 import curvemix as cm
@@ -125,7 +125,7 @@ def test_repeating_a_participants_curves_adds_no_evidence():
     rows = np.repeat(np.arange(7), 100)
     repeated = Study(s.y[rows], s.t, s.table.iloc[rows].assign(id=rows))
     options = {"basis": 8, "smoothing": 0}
-    assert_same(s.fit(**options), repeated.fit(cluster="id", **options))
+    assert_same(s.fit(cluster=False, **options), repeated.fit(cluster="id", **options))
 
 
 def test_a_day_keeps_its_period_and_its_detail():
@@ -161,7 +161,7 @@ def test_rounding_in_noiseless_data_is_not_an_effect(errors):
     s = study()
     fit = s.but(1 + np.outer(s.table.x, s.t)).fit(errors=errors)
     assert_allclose(fit.contrast("x").estimate, s.t, atol=1e-8)
-    assert fit.test("g").p_value > 0.5 and fit.test("x").p_value < 1e-10
+    assert fit.test("g").p_value > 0.5 and fit.test("x").p_value == 1 / 2048
 
 
 def test_a_group_that_stops_early_is_reported():
@@ -172,18 +172,30 @@ def test_a_group_that_stops_early_is_reported():
     assert all(stop < 0.55 for _, stop in fit.test("g").intervals)
 
 
-def test_a_level_with_one_member_has_one_curves_spread():
+def test_a_level_with_one_member_is_not_estimable():
     s = study()
     with pytest.warns(cm.FitWarning, match="only member"):
         fit = s.but(g=["c", *s.table.g[1:]]).fit()
     predicted = fit.predict({"g": ["c"], "x": [1.0]})
-    assert_allclose(predicted.se, fit.contrast(fit.at({"g": "c", "x": 1.0})).se)
-    assert 0.35 < predicted.se.mean() < 0.75  # curves' levels have an SD of 0.5
+    table = fit.contrast(fit.at({"g": "c", "x": 1.0}))
+    assert_allclose(predicted.estimate, table.estimate)
+    assert_finite_where_estimable(table)
+    assert not table.estimable.any() and (predicted.se == np.inf).all()
+    assert fit.test("g[T.c]").p_value == 1
+    assert fit.contrast("g[T.b]").estimable.all()
 
 
-@pytest.mark.parametrize(("n", "n_times"), [(4, 24), (30, 3)])
-def test_tiny_studies(n, n_times):
-    assert np.isfinite(numbers(study(n, n_times).fit().coef())).all()
+@pytest.mark.parametrize(("n", "n_times", "estimable"), [(4, 24, False), (30, 3, True)])
+def test_tiny_studies(n, n_times, estimable):
+    table = study(n, n_times).fit(cluster=False).coef()
+    assert_finite_where_estimable(table)
+    # Four curves leave three columns one degree of freedom.
+    assert (table.estimable == estimable).all()
+
+
+@pytest.mark.parametrize("n_times", range(27, 33))
+def test_about_as_many_times_as_default_splines(n_times):
+    assert np.isfinite(numbers(study(n_times=n_times).fit().coef())).all()
 
 
 @pytest.mark.parametrize(("n", "n_times"), [(20, 3000), (200_000, 6)])

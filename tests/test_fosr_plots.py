@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from fosr_cases import study
 from numpy.testing import assert_allclose
@@ -38,6 +39,21 @@ def test_holes_are_drawn_and_exploding_bands_leave_the_panel():
     assert height < fit.contrast("g[T.b]").band_upper.max() / 10
 
 
+def test_stretches_that_are_not_estimable_are_shaded():
+    s = study(n_times=21)
+    figure = s.without(abs(s.t - 0.5) < 0.19).fit().plot(terms="x")
+    *bands, shade = figure.axes[0].collections
+    (outline,) = shade.get_paths()
+    assert_allclose(outline.get_extents().intervalx, [0.3, 0.7])
+    for band in bands:
+        assert_allclose([p.get_extents().intervalx for p in band.get_paths()], [(0, 0.3), (0.7, 1)])
+    assert "Too few units" in legend(figure) - legend(s.fit().plot(terms="x"))
+
+
+def legend(figure):
+    return {text.get_text() for text in figure.legends[0].get_texts()}
+
+
 def test_other_views():
     s = study()
     fit = s.fit()
@@ -57,5 +73,7 @@ def test_labels_stay_text():
 
 
 def test_stretches_far_from_zero_are_told_apart():
-    test = CurveTest("g", 0.01, [(1_700_000_002.0, 1_700_000_009.0)], 0.05, 4.0)
+    windows = pd.DataFrame(columns=["start", "end", "p_value"])
+    intervals = [(1_700_000_002.0, 1_700_000_009.0)]
+    test = CurveTest("g", 0.01, windows, 0.05, False, lambda: (intervals, 4.0))
     assert test.where == "1700000002 to 1700000009"

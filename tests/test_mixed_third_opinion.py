@@ -44,7 +44,7 @@ def test_the_classic_model_agrees_with_mixedlm(reml):
     theirs = MixedLM(y[curve, point], x, subject[curve], rows[point]).fit(reml=reml, gtol=1e-8)
 
     assert fit.log_likelihood == pytest.approx(theirs.llf, abs=1e-4)
-    curves = [fit.model.estimate(row).at(TIMES).estimate for row in np.eye(2)]
+    curves = fit.coef(TIMES)["estimate"].to_numpy().reshape(2, -1)
     assert curve_distance(curves, theirs.fe_params.reshape(2, 6) @ fixed.T, axis=1) < 1e-5
     assert fit.noise_variance == pytest.approx(theirs.scale, rel=1e-3)
     back = np.linalg.inv(triangle)

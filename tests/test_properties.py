@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from fosr_cases import assert_finite_where_estimable
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
@@ -258,7 +259,9 @@ def assert_finite_or_refused(name, table, rest, options):
         coefficients, others = fit.coef(), quantities(fit)
     except cm.CurvemixError:
         return
-    assert np.isfinite(coefficients.select_dtypes("number")).all(axis=None)
+    assert_finite_where_estimable(coefficients)
+    if "estimable" in coefficients:
+        others["se"] = coefficients["se"][coefficients["estimable"]]
     for key, values in others.items():
         assert np.isfinite(values).all(), key
 

@@ -94,7 +94,12 @@ def test_report_needs_a_folder_that_exists(study, tmp_path):
 @pytest.mark.parametrize(
     ("fit", "said", "unsaid"),
     [
-        (lambda d: cm.fosr("y ~ group", d), "32 independent units .curve.", "random curves"),
+        (lambda d: cm.fosr("y ~ group", d), "8 independent units .subject", "random curves"),
+        (
+            lambda d: cm.fosr("y ~ group", d, cluster=False),
+            "32 independent units .curve.",
+            "random curves",
+        ),
         (lambda d: cm.fosr("y ~ group", d, cluster="subject"), "8 independent units", "GLS"),
         (
             lambda d: cm.fosr("y ~ const(group)", d, basis=5, smoothing=0, errors="independent"),
