@@ -12,7 +12,7 @@ from curvemix.regression.in_r import least_squares as regression
 from validation import goldens
 from validation.cases import catalogue
 from validation.cases.mixed_extended import SUBJECT, study
-from validation.test_mixed_comparison import failing, with_mixed
+from validation.test_mixed_comparison import failing, with_components, with_mixed
 
 BY_NAME = {case.name: case for case in catalogue()}
 
@@ -28,7 +28,7 @@ def inflated(model, tier, factor=1.05):
         own.with_matrix(factor * own.matrix) if own.tier == tier else own
         for own in model.mixed.components
     )
-    return with_mixed(model, components=components)
+    return with_components(model, components)
 
 
 @pytest.mark.parametrize(

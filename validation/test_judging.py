@@ -22,26 +22,37 @@ CASES = {case.name: case for case in catalogue()}
 DEFAULT = CASES["fosr_default"]
 
 
-def with_estimate(model, **changes):
-    return replace(model, smoothers=[replace(model.smoothers[0], **changes), *model.smoothers[1:]])
+def with_fit(model, **changes):
+    return replace(model, fit=replace(model.fit, **changes))
+
+
+def with_sampling(model, **changes):
+    return with_fit(model, sampling=replace(model.fit.sampling, **changes))
 
 
 def steeper(model):
-    return with_estimate(model, coefficients=model.coefficients * [[1], [1], [1.01]])
+    return with_sampling(model, estimate=model.fit.coefficients * [[1], [1], [1.01]])
 
 
 def smoothed_by(model, smoothing):
     """A fit that claims REML, but stopped at `smoothing`."""
-    fit = fit_least_squares(replace(model.problem, smoothing=smoothing), "robust", model.units)
+    fit = fit_least_squares(replace(model.problem, smoothing=smoothing), "robust")
     return replace(fit, problem=model.problem)
+
+
+def less_certain(model):
+    """The fit that reports model-based errors, with those errors 1% too large."""
+    model = fit_least_squares(model.problem, "independent")
+    (sample,) = model.fit.sampling.samples
+    return with_sampling(model, samples=(replace(sample, influence=1.01 * sample.influence),))
 
 
 PERTURBATIONS = [
     ("coefficients", steeper),
-    ("coefficients", lambda m: smoothed_by(m, 1.5 * m.smoothing)),
-    ("model-based SEs", lambda m: with_estimate(m, gain=1.01 * m.smoothers[0].gain)),
-    ("noise variance", lambda m: replace(m, noise_variance=1.01 * m.noise_variance)),
-    ("edf", lambda m: replace(m, edf=m.edf + 0.05)),
+    ("coefficients", lambda m: smoothed_by(m, 1.5 * m.fit.smoothing)),
+    ("model-based SEs", less_certain),
+    ("noise variance", lambda m: with_fit(m, noise_variance=1.01 * m.fit.noise_variance)),
+    ("edf", lambda m: with_fit(m, edf=m.fit.edf + 0.05)),
 ]
 
 
@@ -50,6 +61,14 @@ def test_a_perturbed_fit_differs_from_the_golden(quantity, perturb):
     answer = goldens.load(DEFAULT, DEFAULT.data())
     pairs = regression.pairs(perturb(DEFAULT.run().model), answer)
     assert quantity in {pair.quantity for pair in pairs if pair.distance > pair.tolerance}
+
+
+@pytest.mark.parametrize("name", ["fosr_rates", "fosr_binomial_rates", "fosr_poisson_rates"])
+def test_a_fit_without_its_sampling_weights_differs_from_the_golden(name, monkeypatch):
+    case = CASES[name]
+    monkeypatch.setattr("curvemix.regression.fit.sampling_weights", lambda _: None)
+    first = regression.pairs(case.run().model, goldens.load(case, case.data()))[0]
+    assert first.quantity == "coefficients" and first.distance > first.tolerance
 
 
 def test_a_golden_made_from_other_data_says_so():

@@ -11,6 +11,8 @@ import curvemix as cm
 from curvemix.compare import call_r, curve_distance
 from curvemix.errors import ComparisonWarning, RError
 from curvemix.regression.in_r import mixed, mixed_cost
+from curvemix.regression.mixed.covariance import tier_roots
+from curvemix.regression.mixed.likelihood import Evaluation
 from validation import goldens
 from validation.cases.mixed import CASES, CLASSIC, UNBALANCED, full_rank
 
@@ -31,9 +33,15 @@ def with_mixed(model, **changes):
     return replace(model, mixed=replace(model.mixed, **changes))
 
 
+def with_components(model, components):
+    """The model, evaluated at other covariances."""
+    evaluation = Evaluation(model.mixed.likelihood, tier_roots(components), model.mixed.memory)
+    return with_mixed(model, components=components, evaluation=evaluation)
+
+
 def inflated(model, factor):
     first, *others = model.mixed.components
-    return with_mixed(model, components=(first.with_matrix(factor * first.matrix), *others))
+    return with_components(model, (first.with_matrix(factor * first.matrix), *others))
 
 
 @pytest.mark.parametrize("name", ["fmm_slope", "fmm_default", "fmm_default_gappy", "fmm_ar1"])
@@ -54,10 +62,9 @@ def test_the_classic_model_reports_what_is_judged(name):
     at, covariance = answer["at"], fit.covariance["subject"]
     surfaces = [[covariance.surface(a, b, at) for b in covariance.terms] for a in covariance.terms]
     judged = {pair.quantity: pair.python for pair in mixed.pairs(fit.model, answer)}
-    curves = [fit.model.estimate(row).at(at) for row in np.eye(len(fit.design.columns))]
     reported = {
         "REML criterion": fit.criterion,
-        "GLS coefficients": [curve.estimate for curve in curves],
+        "GLS coefficients": fit.coef(at)["estimate"],
         "covariance of subject": surfaces,
         "BLUPs of subject": fit.random_effects(at)["estimate"],
     }

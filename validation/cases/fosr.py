@@ -20,11 +20,19 @@ def simulated(n_curves=30, n_points=24, **options):
     return data.assign(site=np.array(["u", "v", "w"])[position % 3], family=position // 3)
 
 
+def two_rates(data):
+    """All but every fifth curve keep only every fourth point, so that the fit needs weights."""
+    curve, point = np.indices((len(data), len(data.grid)))
+    kept = (curve % 5 == 0) | (point % 4 == 0)
+    return data.assign(y=np.where(kept, data.values("y"), np.nan))
+
+
 def case(name, formula="y ~ group + age", data=simulated, real=False, **options):
     return Case(f"fosr_{name}", data, partial(cm.fosr, formula, **options), ADAPTER, real)
 
 
 GAPPY = partial(simulated, missing=0.25, errors="rough", seed=1)
+PLATEAU = partial(simulated, 8, 15, irregular=True, seed=892686)
 
 CASES = [
     case("default"),
@@ -32,6 +40,7 @@ CASES = [
     case("peaked", data=partial(simulated, effect="peaked", seed=3), errors="independent"),
     case("gappy", data=GAPPY),
     case("irregular", data=partial(simulated, 40, 7, irregular=True, seed=4)),
+    case("rates", data=lambda: two_rates(simulated(30, 41, seed=5))),
     case("interaction", "y ~ group * age + site", basis=8),
     case("constant", "y ~ group + const(age)", GAPPY),
     case("no_intercept", "y ~ 0 + site + age", basis=8),
@@ -45,7 +54,7 @@ CASES = [
     case("wavelet", basis=cm.Wavelet()),
     replace(case("components", basis=cm.PrincipalComponents()), live_only=True),
     # REML has a worse optimum here, on the plateau of infinite smoothing.
-    case("plateau", "y ~ 0 + group", partial(simulated, 8, 15, irregular=True, seed=892686)),
+    case("plateau", "y ~ 0 + group", PLATEAU, basis=15),
     case("dti", "cca ~ case + sex", dti, real=True),
     case("dti_15", "cca ~ case + sex", dti, real=True, basis=15),
 ]
