@@ -198,7 +198,7 @@ class Spread:
         enlargement, df, variance = information.correction(functional.contrast)
         if weights is not None and len(df) > 1:
             weakest = df[weights > 0].min()
-            pooled = information.pooled(weights * variance * (df > 0))
+            pooled = information.pooled(weights * np.where(df > 0, variance, variance.min()))
             enlargement, df, _ = pooled.correction(functional.contrast)
             df = df if weakest > _LEAST_DF else 0 * df
         if not sample.sandwich:

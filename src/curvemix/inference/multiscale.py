@@ -8,6 +8,7 @@ shape can carry it, as can many weak ones. Its null distribution comes from draw
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,15 +58,7 @@ def flipped_evidence(null: NullScores, shapes: Dictionary) -> Evidence:
     bound = count * squares + _PRIOR_UNITS * expected * np.maximum(usual, _RESOLVED * usual.max())
     scale = np.divide(1, np.sqrt(bound), np.zeros(len(bound)), where=bound > 0)
 
-    def factors(shares: np.ndarray) -> np.ndarray:
-        """From each shape's squared sum over its bound, in place."""
-        np.minimum(shares, 1, out=shares)
-        shares *= -_SHRINKAGE
-        shares += 1
-        np.log(shares, out=shares)
-        shares *= -count * r / 2
-        return np.exp(np.minimum(shares, _DECISIVE, out=shares), out=shares)
-
+    factors = partial(_bayes_factors, size=count * r)
     sums = (null.weights[0] @ own.reshape(count, -1)).reshape(r, -1) * scale
     observed = shapes.prior * factors(np.square(sums).sum(axis=0))
     squared = _squared_sums(null.weights[1:], null.scores * null.scale, shapes.weights * scale)
@@ -73,13 +66,25 @@ def flipped_evidence(null: NullScores, shapes: Dictionary) -> Evidence:
     return Evidence(observed, np.concatenate([[observed.sum()], *draws]))
 
 
-def _squared_sums(draws: np.ndarray, rows: np.ndarray, shapes: np.ndarray) -> Iterator[np.ndarray]:
+def _bayes_factors(shares: np.ndarray, size: int) -> np.ndarray:
+    """In place, from each shape's share of a sum of `size` squares."""
+    np.minimum(shares, 1, out=shares)
+    shares *= -_SHRINKAGE
+    shares += 1
+    np.log(shares, out=shares)
+    shares *= -size / 2
+    return np.exp(np.minimum(shares, _DECISIVE, out=shares), out=shares)
+
+
+def _squared_sums(
+    draws: np.ndarray, rows: np.ndarray, shapes: np.ndarray, step: int = _DRAWS_IN_CACHE
+) -> Iterator[np.ndarray]:
     """(draw, shape) squares of draws @ rows @ shapes, summed over the (n, r, m) rows' contrasts."""
     rows, shapes = rows.swapaxes(0, 1), shapes.astype(np.float32)
     few = rows.shape[1] < rows.shape[2]
     rows = (rows @ shapes if few else rows).astype(np.float32)
-    for start in range(0, len(draws), _DRAWS_IN_CACHE):
-        sums = draws[start : start + _DRAWS_IN_CACHE].astype(np.float32, copy=False) @ rows
+    for start in range(0, len(draws), step):
+        sums = draws[start : start + step].astype(np.float32, copy=False) @ rows
         sums = sums if few else sums @ shapes
         np.square(sums, out=sums)
         yield sums[0] if len(sums) == 1 else sums.sum(axis=0)
@@ -96,8 +101,8 @@ def normal_evidence(
 ) -> Evidence:
     """From an estimated covariance, where there are no independent units to flip.
 
-    `rows` is the basis in the bins at times `t`. Each F statistic is carried to the chi-squared
-    scale of Gaussian draws.
+    `rows` is the basis in the bins at times `t`. The draws are of F statistics with the shapes'
+    median degrees of freedom, to whose scale each observed one is carried.
     """
     influence = np.concatenate([contrasts @ sample.influence for sample in sampling.samples])
     binned = influence @ rows.T
@@ -111,10 +116,15 @@ def normal_evidence(
     # Each shape takes the small-sample corrections of its middle.
     middle = t[(shapes.first + shapes.last) // 2]
     variance, df, _ = zip(*(each.errors(weights.T @ rows, middle) for each in spreads), strict=True)
-    p_values = special.fdtrc(r, np.min(df, 0), np.square(excess).sum(0) / np.sum(variance, 0))
-
-    def factors(chi_squared: np.ndarray) -> np.ndarray:
-        return np.exp(np.minimum(_SHRINKAGE / 2 * chi_squared, _DECISIVE))
+    usual = np.median(np.min(df, 0))
+    # A variance that is small by chance would also raise its own degrees of freedom.
+    df = np.minimum(np.min(df, 0), usual)
+    p_values = special.fdtrc(r, df, np.square(excess).sum(0) / np.sum(variance, 0))
+    group = 1 + round(min(usual, _DRAWS_IN_CACHE - 1))
+    size = r * group
+    observed = shapes.prior * _bayes_factors(
+        special.betainccinv(r / 2, (size - r) / 2, p_values), size
+    )
 
     # The symmetric root in the parent basis has no arbitrary signs or order.
     flat = (turn @ influence @ sampling.basis.matrix.T).reshape(len(influence), -1)
@@ -123,10 +133,13 @@ def normal_evidence(
     root = root @ np.linalg.pinv(sampling.basis.matrix).T @ rows.T
     sd = np.sqrt(np.square(root @ weights).sum(axis=(0, 1)) / r)
     weights = np.divide(weights, sd, np.zeros(weights.shape), where=sd > 1e-12 * sd.max())
-    squared = _squared_sums(standard_normal(n_draws, len(root))[1:], root, weights)
-    observed = shapes.prior * factors(special.chdtri(r, np.maximum(p_values, 1e-300)))
-    draws = [factors(chunk) @ shapes.prior for chunk in squared]
-    return Evidence(observed, np.concatenate([[observed.sum()], *draws]))
+    normals, draws = standard_normal(-(-n_draws // group) * group, len(root)), []
+    for chunk in _squared_sums(normals, root, weights, _DRAWS_IN_CACHE // group * group):
+        # Each draw's denominator is made of the others in its group.
+        squares = chunk.reshape(-1, group, chunk.shape[1])
+        squares /= squares.sum(axis=1, keepdims=True) + 1e-30
+        draws.append(_bayes_factors(chunk, size) @ shapes.prior)
+    return Evidence(observed, np.concatenate([[observed.sum()], *draws])[:n_draws])
 
 
 def judge(evidence: Evidence, shapes: Dictionary, alpha: float) -> Finding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -69,35 +70,74 @@ def null_scores(
     """For the hypothesis that the (r, p) `contrasts` equal `null` in the given `bins`.
 
     The weights are the standardised sign flips of De Santis, Goeman, Hemerik, Davenport and Finos
-    (2025): each draw is rescaled by the variance that fitting the other terms takes from it.
+    (2025): each draw is rescaled by the variance that fitting the other terms takes from it. Those
+    terms are fitted by minimum distance under the units' own variances, so that a noisy group's
+    error does not appear in the scores of a quiet one.
     """
-    base, influence, variance = (
-        local.base[:, bins],
-        local.influence[..., bins],
-        local.variance[bins],
-    )
+    base, influence = local.base[:, bins], local.influence[..., bins]
     information, window = local.information, local.window[bins]
+    pooled = information.pooled(np.bincount(window, minlength=len(information.total)).astype(float))
+    reweigh = _unequal_variances(local, bins, pooled)
+    variance = ridge_inverse(reweigh(local.total[bins]))
     precision = np.linalg.inv(contrasts @ variance @ contrasts.T)
     step = influence.sum(axis=0)
     excess = (contrasts @ (base + step) - null).T[..., None]
     back = (variance @ contrasts.T @ precision @ excess)[..., 0] - step.T
     own = contrasts @ influence
-    others = _nuisance_variance(information.total, contrasts)
+    total = reweigh(information.total)
+    others, inverse = _nuisance_variance(total, contrasts), ridge_inverse(total)
     taken = np.zeros(len(others))
     for row, contrast in enumerate(contrasts):
         pulls = information.pulls(contrast)
-        weight = 1 / (information.inverse @ contrast @ contrast)
-        taken += weight * np.einsum("wgp,wgp->w", pulls @ others, pulls)
-        own[:, row] += (
-            pulls[0] @ back.T if len(pulls) == 1 else (pulls[window] @ back[..., None])[..., 0].T
-        )
+        taken += np.einsum("wgp,wgp->w", pulls @ others, pulls) / (inverse @ contrast @ contrast)
+        own[:, row] += _moved(pulls, window, back)
     own *= np.abs(own) > ROUNDING * np.abs(base).max() * np.abs(contrasts).max()
     scores = np.einsum("brs,gsb->grb", precision, own)
     scale = 1 / np.sqrt(np.maximum(1 - taken / len(contrasts), 1e-6))[window]
 
-    pooled = information.pooled(np.bincount(window, minlength=len(others)).astype(float))
-    scores, weights, rotated = _draw(pooled, contrasts, scores, n_draws)
+    scores, weights, rotated = _draw(pooled, reweigh(pooled.total), contrasts, scores, n_draws)
     return NullScores(scores, weights, scale, np.einsum("brr->b", precision), rotated)
+
+
+def _moved(pulls: np.ndarray, window: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """(unit, bin) each unit's part of a (bin, p) change in the coefficients."""
+    return pulls[0] @ change.T if len(pulls) == 1 else (pulls[window] @ change[..., None])[..., 0].T
+
+
+def _unequal_variances(
+    local: LocalFit, bins: np.ndarray, pooled: Information
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A map from (n, p, p) working information to what the sandwich, pooled over time, suggests."""
+    count, p, _ = local.scores.shape
+    if p == 1 or count < FEWEST_FLIPPED:
+        return np.asarray
+    root = np.linalg.cholesky(pooled.inverse[0])
+    undo = np.linalg.inv(root)
+
+    def half(total: np.ndarray) -> np.ndarray:
+        """The root of each information that treats all directions alike."""
+        values, axes = np.linalg.eigh(root.T @ total @ root)
+        return (axes * np.sqrt(np.maximum(values, 0))[:, None]) @ axes.mT
+
+    influence = local.influence[..., bins]
+    step, residuals, hats = influence.sum(axis=0).T, undo @ influence, np.empty((count, p, p))
+    for a, direction in enumerate(undo):
+        residuals[:, a] -= _moved(local.information.pulls(direction), local.window[bins], step)
+        hats[:, a] = pooled.pulls(direction)[0] @ root
+    leverage = np.einsum("gab,gab->g", hats, hats) / (np.einsum("gaa->g", hats) + 1e-300)
+    residuals /= np.sqrt(np.maximum(1 - leverage, 1e-6))[:, None, None]
+    scaled = half(local.total[bins]) @ residuals.T
+    sandwiches = scaled @ scaled.mT
+    sizes = np.einsum("baa->b", sandwiches)
+    shape = np.tensordot(1 / (sizes + 1e-6 * sizes.max() + 1e-300), sandwiches, 1) * p / len(sizes)
+    # The working model counts as one more unit in each direction.
+    weights = np.linalg.inv(shape + np.eye(p) * p / count)
+
+    def reweighed(total: np.ndarray) -> np.ndarray:
+        own = half(total) @ undo
+        return own.mT @ weights @ own
+
+    return reweighed
 
 
 def _nuisance_variance(total: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
@@ -107,14 +147,22 @@ def _nuisance_variance(total: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
 
 
 def _draw(
-    information: Information, contrasts: np.ndarray, scores: np.ndarray, n_draws: int
+    information: Information,
+    total: np.ndarray,
+    contrasts: np.ndarray,
+    scores: np.ndarray,
+    n_draws: int,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The scores of the units that have any information, and weights for them."""
-    inverse = information.inverse
+    """The scores of the units that have any information, and weights for them.
+
+    `total` is the (1, p, p) information under the units' own variances.
+    """
+    inverse = ridge_inverse(total)
     contrasts = np.linalg.solve(np.linalg.cholesky(contrasts @ inverse[0] @ contrasts.T), contrasts)
     pulls = np.stack([information.pulls(contrast)[0] for contrast in contrasts], axis=1)
-    shares = np.einsum("grp,rp->g", pulls, contrasts @ inverse[0]) / len(contrasts)
-    values, axes = np.linalg.eigh(_nuisance_variance(information.total, contrasts)[0])
+    shares = np.einsum("grp,rp->g", pulls, contrasts @ information.inverse[0])
+    shares /= shares.sum()
+    values, axes = np.linalg.eigh(_nuisance_variance(total, contrasts)[0])
     leaks = pulls @ (axes * np.sqrt(np.maximum(values, 0) / len(contrasts)))
 
     # In order of size, so that the draws do not depend on the units' order or labels.

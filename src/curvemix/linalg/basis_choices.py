@@ -41,8 +41,9 @@ class BasisChoice(ABC):
 
 @dataclass(frozen=True)
 class PSpline(BasisChoice):
-    """Cubic B-splines on equal intervals, with a penalty on differences of this `order`.
+    """Cubic B-splines, with a penalty on differences of this `order`.
 
+    Given `k`, their intervals are equal. Otherwise the knots follow the observed times and units.
     Heavy smoothing gives a constant with order 1, a line with 2, and a parabola with 3.
     """
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+Stretches = Sequence[tuple[float, float]]
+
 _MOST_LINES = 500
 # A band that explodes leaves a panel of ratios here.
 _WIDEST_RATIO = 1e6
@@ -24,7 +26,7 @@ _WIDEST_RATIO = 1e6
 
 def plot_coefficients(
     table: pd.DataFrame,
-    significant: Mapping[str, Sequence[tuple[float, float]]],
+    significant: Mapping[str, tuple[Stretches, Stretches]],
     time: str,
     response: str,
     level: float,
@@ -32,12 +34,14 @@ def plot_coefficients(
 ) -> Figure:
     """One panel per term of a coefficient table, with a bar for each significant stretch.
 
+    `significant` has those with an effect throughout, and those with one somewhere.
     `scales` gives each panel of positive values its label, its value of no effect, and whether it
     is a ratio, which gets a log axis.
     """
     curves = {str(term): rows for term, rows in table.groupby("term", sort=False)}
     figure, axes = panels(list(curves), time, response)
-    colour, unclaimed = PALETTE[0], {}
+    colour = PALETTE[0]
+    occasional: dict[str, Any] = {}
     for position, (ax, (term, rows)) in enumerate(zip(axes, curves.items(), strict=True)):
         null, ratio = 0.0, False
         if scales is not None:
@@ -59,13 +63,13 @@ def plot_coefficients(
             # Each stretch reaches to the estimable times beside it.
             lost = np.convolve(~claimed, np.ones(3), "same") > 0
             ax.plot(t, np.where(lost, estimate, np.nan), color="0.5", lw=1, ls=":", scaley=False)
-            unclaimed["Too few units"] = ax.fill_between(
+            occasional["Too few units"] = ax.fill_between(
                 t, 0, 1, lost, color="0.9", lw=0, zorder=0, transform=ax.get_xaxis_transform()
             )
         # An intercept far from zero would be flattened by a zero line, and is never in doubt.
         if term.split(" at ")[0] != "Intercept" or low.min() < null < high.max():
             ax.axhline(null, color="0.4", lw=0.7, zorder=0)
-        bars = np.ravel([(start, stop, np.nan) for start, stop in significant[term]])
+        bars, partly = (np.ravel([(*ends, np.nan) for ends in own]) for own in significant[term])
         handles["Significant"] = ax.plot(
             bars,
             np.full(len(bars), 0.015),
@@ -77,6 +81,16 @@ def plot_coefficients(
             mew=0,
             transform=ax.get_xaxis_transform(),
         )[0]
+        if len(partly):
+            style: dict[str, Any] = {
+                "color": PALETTE[1],
+                "lw": 1,
+                "marker": "|",
+                "transform": ax.get_xaxis_transform(),
+            }
+            occasional["An effect somewhere"] = ax.plot(
+                partly, np.full(len(partly), 0.015), **style
+            )[0]
         ax.margins(x=0, y=0.08)
         # Where data run out the band explodes: let it leave the panel, not flatten the curve.
         if not claimed.any():
@@ -87,7 +101,7 @@ def plot_coefficients(
             ax.set_ylim((rows["estimate"] - reach).min(), (rows["estimate"] + reach).max())
         if scales is not None and not ratio:
             ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
-    add_legend(figure, handles | unclaimed)
+    add_legend(figure, handles | occasional)
     return figure
 
 

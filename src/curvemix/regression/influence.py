@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from curvemix.errors import FitWarning, ModelError, first_few, warn
 from curvemix.inference.infer import Sample
-from curvemix.inference.information import Information
+from curvemix.inference.information import Information, ridge_inverse
 from curvemix.inference.scores import LocalFit, pools
 from curvemix.linalg.bases import Basis, Hats
-from curvemix.linalg.batched import summing_matrix
-from curvemix.linalg.regressors import Outer, Regressors
+from curvemix.linalg.batched import add_diagonal, summing_matrix
+from curvemix.linalg.mode_blocks import multiply
+from curvemix.linalg.regressors import Outer, Points, Regressors
 from curvemix.regression.problem import Problem
 from curvemix.terms import Units
 
@@ -72,15 +75,40 @@ def local_least_squares(problem: Problem, coefficients: np.ndarray) -> LocalFit:
     )
 
 
-def local_first_stage(problem: Problem, coefficients: np.ndarray, sample: Sample) -> LocalFit:
-    """A mixed model's first stage, which no penalty or coding affects, averaged within the bins."""
+def local_first_stage(
+    problem: Problem,
+    coefficients: np.ndarray,
+    sample: Sample,
+    residuals: Callable[[], Iterator[Points]] | None,
+) -> LocalFit:
+    """A mixed model's first stage, which no penalty or coding affects, averaged within the bins.
+
+    To it is added what the `residuals` hold beyond the basis. Else the basis' ringing around one
+    effect would pass for another.
+    """
     information, rows = sample.information, problem.bin_rows
     assert information is not None
     pool = pools(np.einsum("gpk,gpk->g", sample.influence, sample.influence))
     window = problem.support.nearest(problem.bins.starts) % len(information.moments)
     total, influence = information.total[window], sum_by_unit(pool, sample.influence) @ rows.T
+    if residuals is not None:
+        influence += _beyond_the_basis(problem, residuals, pool[problem.units.codes])
     scores = (total @ np.ascontiguousarray(influence.T)).T
     return LocalFit(coefficients @ rows.T, scores, total, information.merged(pool), window)
+
+
+def _beyond_the_basis(
+    problem: Problem, residuals: Callable[[], Iterator[Points]], codes: np.ndarray
+) -> np.ndarray:
+    """(unit, p, bin) influence on least squares in the bins, less that on it in the basis."""
+    regressors, normal = problem.columns.regressors, problem.equations.normal
+    binned, smooth = (
+        sum_by_unit(codes, regressors.scores(residuals(), basis))
+        for basis in (problem.bins, problem.spectrum.modes)
+    )
+    total = np.add.reduceat(problem.sums.xx, np.searchsorted(problem.times, problem.bins.starts))
+    inverse = np.linalg.inv(add_diagonal(normal, 1e-9 * normal.max()))
+    return (ridge_inverse(total) @ binned.T).T - multiply(inverse, smooth) @ problem.bin_rows.T
 
 
 def check_units(problem: Problem, units: Units, information: Information) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +13,8 @@ from curvemix.inference.infer import Functional, Sample, Sampling
 from curvemix.inference.scores import LocalFit
 from curvemix.linalg.bases import Subspace
 from curvemix.linalg.blocks import Block
-from curvemix.linalg.regressors import combine_channels
+from curvemix.linalg.chunks import each
+from curvemix.linalg.regressors import Points, combine_channels
 from curvemix.regression.influence import local_first_stage, local_least_squares
 from curvemix.regression.problem import Problem
 
@@ -110,7 +111,13 @@ class RegressionModel:
         if self.mixed is None or self.first_stage is None:
             return local_least_squares(problem, self.fit.sampling.light - problem.unshifted(0))
         unsmoothed = self.mixed.pilot + self.mixed.evaluation.coefficients
-        return local_first_stage(problem, problem.unshifted(unsmoothed), self.first_stage)
+        residuals = None
+        if problem.family.gaussian:
+            subtract = partial(_less, *self.fitted_curves(own_curves=True))
+            residuals = lambda: each(subtract, problem.points())  # noqa: E731
+        return local_first_stage(
+            problem, problem.unshifted(unsmoothed), self.first_stage, residuals
+        )
 
     def fitted_curves(self, own_curves: bool = False) -> tuple[Subspace, dict[int, np.ndarray]]:
         """A basis, and for each channel what multiplies it in each curve's fit, on the link scale.
@@ -131,3 +138,7 @@ class RegressionModel:
             link = combine_channels(points, basis, curves) + (0.0 if offset is None else offset)
             y = y if trials is None else y / np.where(trials > 0, trials, np.nan)
             yield Block(rows, t, (y,)), self.problem.family.inverse_link(link)
+
+
+def _less(basis: Subspace, curves: dict[int, np.ndarray], points: Points) -> Points:
+    return points._replace(y=points.y - combine_channels(points, basis, curves))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curvemix.errors import OptionError
+from curvemix.errors import FitWarning, OptionError, warn
 from curvemix.inference import dictionary, multiscale
 from curvemix.inference.infer import Spread, with_intervals
 from curvemix.inference.max_t import t_quantile
@@ -69,6 +69,8 @@ def test_hypothesis(
 
     if not fit.flippable:
         shapes, rows = shapes_for(np.ones(len(bins))), problem.bin_rows[bins]
+        # The fit can only be held to the part of the null that its basis can follow.
+        null = rows @ np.linalg.lstsq(rows, null)[0] if np.ptp(null) else null
         evidence = multiscale.normal_evidence(
             fit.sampling, contrasts, rows, null, ends[0][bins], shapes, n_draws
         )
@@ -81,6 +83,12 @@ def test_hypothesis(
         else:
             local = model.local
         scores = null_scores(local, contrasts, null, bins, n_draws)
+        if len(scores.weights) * alpha < 1:
+            warn(
+                f"{len(scores.scores)} units have only {len(scores.weights)} distinct sign flips, "
+                f"so no p-value can reach alpha={alpha:g}. Use a larger alpha.",
+                FitWarning,
+            )
         shapes, rotated = shapes_for(scores.precision), scores.rotated
         evidence = multiscale.flipped_evidence(scores, shapes)
     p_value, supports = multiscale.judge(evidence, shapes, alpha)

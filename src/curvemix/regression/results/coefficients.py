@@ -197,10 +197,11 @@ class CoefficientResult(Result):
                 )
                 for mean in self._are_means(estimates)
             ]
-        significant = {
-            name: self.test(dict(zip(self.terms, weights, strict=True)), 1 - level).intervals
+        tests = {
+            name: self.test(dict(zip(self.terms, weights, strict=True)), 1 - level)
             for name, weights in estimates.items()
         }
+        significant = {name: (test.intervals, test.apart) for name, test in tests.items()}
         return plots.plot_coefficients(
             table, significant, self.design.data.time_name, self._link_label, level, scales
         )
@@ -291,6 +292,8 @@ class CoefficientResult(Result):
         if not weights.any():
             raise FormulaError(f"The contrast {contrast!r} is zero. Name different coefficients.")
         name = contrast if isinstance(contrast, str) else getattr(contrast, "name", "contrast")
+        if name == "contrast" and weights.sum() == np.abs(weights).sum() == weights.max() == 1:
+            name = self.terms[weights.argmax()]
         return {name: weights}
 
     def _select(self, term: Contrast) -> dict[str, np.ndarray]:

@@ -116,7 +116,7 @@ def _inference(model: RegressionModel) -> list[str]:
     weighted = "Each curve's points were weighted by their spacing, as sampling rates differed."
     return [
         *[weighted] * (model.problem.weights is not None),
-        f"Standard errors come from {errors}.",
+        f"Standard errors come from {errors}{', and include the bias of smoothing' * bool(light)}.",
         "Simultaneous 95% bands use the simulated distribution of the largest t statistic over time"
         f"{' of a lightly smoothed fit' if light else ''}.",
         f"Tests combine windows of time at every scale, and are calibrated by {draws}.",

@@ -92,7 +92,7 @@ class RegressionResult(CoefficientResult):
                 name: family.inverse_link(link[name]) for name in ("estimate", "lower", "upper")
             }
             columns = {"t": t, **columns, "link": link["estimate"], "link_se": link["se"]}
-        return point_table(new, curve, columns)
+        return point_table(new, curve, columns | {"estimable": prediction.estimable})
 
     def fitted(self) -> Curves:
         """The fitted curves at the data's points; NaN for curves that were left out."""
@@ -233,6 +233,10 @@ class RegressionResult(CoefficientResult):
             "A stretch has an effect at every time, or else somewhere in it. The chance of a false "
             "one is 5% for each term."
         ]
+        if any(":" in term for term in self.design.terms):
+            claims.append("A main effect is averaged over the terms that it interacts with.")
+        if any(test.p_value < 1e-3 for test in tests):
+            claims.append("The least p-value that the 2,048 draws can give is 0.0005.")
         if any(test.rotated for test in tests):
             claims.append("With so few units, the tests assume that their curves are Gaussian.")
         return [

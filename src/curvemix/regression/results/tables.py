@@ -50,13 +50,18 @@ class CurveTest:
         return self._from_bands[1]
 
     @property
-    def where(self) -> str:
-        """The intervals in words, then the shortest windows that lie apart from them."""
+    def apart(self) -> list[tuple[float, float]]:
+        """The three shortest windows that overlap neither each other nor the intervals."""
         taken, ends = list(self.intervals), self.windows[["start", "end"]].to_numpy().tolist()
         for start, end in sorted(ends, key=lambda window: window[1] - window[0]):
             if all(end < first or start > last for first, last in taken):
                 taken.append((start, end))
-        apart = sorted(taken[len(self.intervals) :][:3])
+        return sorted(taken[len(self.intervals) :][:3])
+
+    @property
+    def where(self) -> str:
+        """The intervals, and the windows `apart` from them, in words."""
+        apart = self.apart
         parts = [
             stretches_in_words(self.intervals),
             f"somewhere in {stretches_in_words(apart)}" * bool(apart),
