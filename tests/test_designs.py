@@ -15,16 +15,14 @@ from validation.shapes import bell, drift, on_grid
 pytestmark = pytest.mark.filterwarnings("ignore::curvemix.CurvemixWarning")
 
 T = np.linspace(0, 1, 30)
-REPLICATES = 40
-# A method that errs 5% of the time errs more often than this in under 1 run of 1,000.
-MOST_ERRORS = stats.binom.isf(0.001, REPLICATES, 0.05)
 
 
-def assert_rare(errs):
-    count = 0
-    for seed in range(REPLICATES):
+def assert_rare(errs, replicates=40):
+    # A method that errs 5% of the time errs more often than this in under 1 run of 1,000.
+    count, most = 0, stats.binom.isf(0.001, replicates, 0.05)
+    for seed in range(replicates):
         count += bool(errs(seed))
-        assert count <= MOST_ERRORS, f"{count} errors in the first {seed + 1} replicates"
+        assert count <= most, f"{count} errors in the first {seed + 1} replicates"
 
 
 def noise(rng, n):
@@ -187,3 +185,27 @@ def test_smooth_and_nearly_noiseless_trials_are_fitted(seed, sd):
     fit = cm.fmm("y ~ x + (1 | id)", on_grid(t, y + rng.normal(0, sd, y.shape), x=x, id=animal))
     assert fit.diagnostics.converged
     assert_allclose(fit.contrast("x", T)["estimate"], np.sin(np.pi * T), atol=0.25)
+
+
+def test_a_small_noisy_group_is_not_taken_for_an_effect():
+    x = (np.arange(16) < 4) * 1.0
+
+    def errs(seed):
+        y = noise(np.random.default_rng(seed), 16) * (1 + 2 * x[:, None])
+        return cm.fosr("y ~ x", on_grid(T, y, x=x)).test("x").p_value <= 0.05
+
+    assert_rare(errs, 300)
+
+
+def test_a_large_step_in_a_mixed_model_is_not_found_before_it():
+    t, unit, x = np.linspace(0, 1, 100), np.repeat(np.arange(12), 6), np.tile([0.0, 1.0], 36)
+
+    def errs(seed):
+        rng = np.random.default_rng(seed)
+        y = drift(rng, 12, t)[unit] + drift(rng, 72, t) + rng.normal(0, 0.3, (72, 100))
+        fit = cm.fmm(
+            "y ~ x + (1 | id)", on_grid(t, y + 10 * np.outer(x, t > 0.5), x=x, id=unit), basis=20
+        )
+        return fit.test("x", window=(0, 0.49)).p_value <= 0.05
+
+    assert_rare(errs)

@@ -143,10 +143,17 @@ def test_a_constant_slope_gets_the_standardised_flip_scores_test(slope):
     s = sample(10)
     x = s.table.x.to_numpy()
     s = s.but(s.y + slope * x[:, None])
-    means = s.y.mean(axis=1)
+    q = np.linalg.qr(np.column_stack([np.ones(10), x]))[0]
+    squares = (s.y - q @ q.T @ s.y) ** 2 / (1 - (q**2).sum(axis=1, keepdims=True))
+    sandwiches = np.einsum("gt,ga,gb->tab", squares, q, q)
+    shape = 2 * np.mean([each / np.trace(each) for each in sandwiches], axis=0)
+    (v_level, covariance), (_, v_slope) = shape + np.eye(2) * 2 / 10
     # The null model is the mean alone. Fitting it takes variance from each flipped column.
-    flipped = every_flip(10) * (x - x.mean())
-    scores = np.abs(flipped @ (means - means.mean())) / flipped.std(axis=1)
+    means = s.y.mean(axis=1)
+    level = np.array([1, -covariance / v_slope]) @ q.T @ means
+    flipped = every_flip(10) * q[:, 1]
+    taken = (flipped @ q[:, 0]) ** 2 * (v_level - covariance**2 / v_slope) / v_slope
+    scores = np.abs(flipped @ (means - level * q[:, 0])) / np.sqrt(1 - taken)
     p_value = s.fit("y ~ const(x)").test("x").p_value
     assert p_value == pytest.approx(np.mean(scores >= scores[0] * (1 - 1e-9)))
 

@@ -79,9 +79,12 @@ def null_scores(
     pooled = information.pooled(np.bincount(window, minlength=len(information.total)).astype(float))
     reweigh = _unequal_variances(local, bins, pooled)
     variance = ridge_inverse(reweigh(local.total[bins]))
+    step, overall = influence.sum(axis=0), reweigh(pooled.total)
+    # Uncorrelated contrasts of equal variance, so that their coding does not matter.
+    turn = np.linalg.inv(np.linalg.cholesky(contrasts @ ridge_inverse(overall)[0] @ contrasts.T))
+    excess = (turn @ (contrasts @ (base + step) - null)).T[..., None]
+    contrasts = turn @ contrasts
     precision = np.linalg.inv(contrasts @ variance @ contrasts.T)
-    step = influence.sum(axis=0)
-    excess = (contrasts @ (base + step) - null).T[..., None]
     back = (variance @ contrasts.T @ precision @ excess)[..., 0] - step.T
     own = contrasts @ influence
     total = reweigh(information.total)
@@ -95,7 +98,7 @@ def null_scores(
     scores = np.einsum("brs,gsb->grb", precision, own)
     scale = 1 / np.sqrt(np.maximum(1 - taken / len(contrasts), 1e-6))[window]
 
-    scores, weights, rotated = _draw(pooled, reweigh(pooled.total), contrasts, scores, n_draws)
+    scores, weights, rotated = _draw(pooled, overall, contrasts, scores, n_draws)
     return NullScores(scores, weights, scale, np.einsum("brr->b", precision), rotated)
 
 
@@ -155,10 +158,9 @@ def _draw(
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """The scores of the units that have any information, and weights for them.
 
-    `total` is the (1, p, p) information under the units' own variances.
+    `total` is the (1, p, p) information under the units' own variances, for which the `contrasts`
+    are orthonormal.
     """
-    inverse = ridge_inverse(total)
-    contrasts = np.linalg.solve(np.linalg.cholesky(contrasts @ inverse[0] @ contrasts.T), contrasts)
     pulls = np.stack([information.pulls(contrast)[0] for contrast in contrasts], axis=1)
     shares = np.einsum("grp,rp->g", pulls, contrasts @ information.inverse[0])
     shares /= shares.sum()
