@@ -73,15 +73,19 @@ class Problem:
     @cached_property
     def bin_rows(self) -> np.ndarray:
         """(bin, K) mean of the modes over each bin's points."""
-        index, counts = self.bins.index(self.times), self.sums.counts
+        return self.mean_rows(self.bins)
+
+    def mean_rows(self, bins: Bins) -> np.ndarray:
+        """(bin, K) mean of the modes over the points in each of some bins."""
+        index, counts = bins.index(self.times), self.sums.counts
         shares = counts / np.bincount(index, counts)[index]
         modes = self.spectrum.modes
         places, values = modes.parent.local(self.times)
         cells = index[:, None] * modes.parent.size + places
         sums = np.bincount(
-            cells.ravel(), (values * shares[:, None]).ravel(), self.bins.size * modes.parent.size
+            cells.ravel(), (values * shares[:, None]).ravel(), bins.size * modes.parent.size
         )
-        return sums.reshape(self.bins.size, -1) @ modes.matrix
+        return sums.reshape(bins.size, -1) @ modes.matrix
 
     @property
     def complete(self) -> np.ndarray:

@@ -52,6 +52,8 @@ class Component:
     """Of the modes; None when unstructured."""
     angles: np.ndarray | None = None
     """The shape is middle + half-width sin(angles), which keeps it within bounds."""
+    n_copies: int = 1
+    """Without frequencies, the number of blocks that all have this covariance."""
 
     @property
     def n_parameters(self) -> int:
@@ -65,7 +67,7 @@ class Component:
     @cached_property
     def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
         if self.frequencies is None:
-            return np.ones(1), np.zeros((0, 1))
+            return np.ones(self.n_copies), np.zeros((0, self.n_copies))
         return spectrum(self.frequencies, self.shape)
 
     @property
@@ -98,7 +100,7 @@ class Component:
         """The member of this family most likely to have produced the tier's second moments."""
         moments = self.take(blocks)
         if self.frequencies is None:
-            return self.with_matrix(moments[0])
+            return self.with_matrix(moments.mean(axis=0))
         shares = spectrum(self.frequencies, _CANDIDATES)[0]
         power = np.einsum("kaa->k", moments)
         best = np.argmin(np.log((power / shares).mean(axis=1)) + np.log(shares).mean(axis=1))
@@ -111,7 +113,7 @@ class Component:
         lower[index] = step[: len(index[0])]
         angles = None if self.angles is None else self.angles + step[-2:]
         root = self.root + self.axes @ lower
-        return Component(self.tier, self.rows, root, self.axes, self.frequencies, angles)
+        return replace(self, root=root, angles=angles)
 
     def matrix_gradient(self, gradient: np.ndarray) -> np.ndarray:
         """Derivative with respect to root root', from that with respect to the tier's blocks."""

@@ -78,7 +78,7 @@ def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> Regressi
         None if problem.family.gaussian else gain @ matrix_roots(fit.inverse).mT,
         None if overlap is None else lighten(overlap),
     )
-    mixed = replace(mixed, smoothed=smooth.coefficients - pilot)
+    mixed = replace(mixed, smoothed=smooth.coefficients - pilot, problem=problem)
     fitted = Fit.of(problem, sampling, smooth.smoothing, smooth.edf, fit.scale, errors)
     return RegressionModel(problem, fitted, mixed, first_stage=samples[0])
 

@@ -39,6 +39,10 @@ class RandomOptions:
     residual: str = "smooth"
     reml: bool = True
 
+    def same_time(self, design: Design, gaussian: bool) -> bool:
+        """Whether a predictor is a curve, so that the fit is weighted within each time only."""
+        return bool(design.channels) and gaussian and self.covariance == "smooth"
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -133,6 +137,8 @@ def build_structure(problem: Problem, options: RandomOptions) -> Structure:
     elif factors:
         outer = factors[-1].codes
         separable = (np.bincount(outer, ~separable) == 0)[outer]
+    # Cells of time are as independent as the modes of complete curves.
+    separable = separable | options.same_time(design, problem.family.gaussian)
     size = fixed.modes.size
     if own_basis:
         spectrum = _own_spectrum(problem, options)

@@ -6,6 +6,7 @@ import numpy as np
 
 from curvemix.inference.scores import FEWEST_FLIPPED
 from curvemix.regression.mixed.laplace import QUASI_LIKELIHOOD
+from curvemix.regression.mixed.same_time_record import SameTimeFit
 from curvemix.regression.record import RegressionModel
 
 
@@ -71,6 +72,13 @@ def _random_part(model: RegressionModel) -> list[str]:
     noise = ", and the noise was serially correlated" if options.residual == "ar1" else ""
     covariance = "an unstructured" if options.covariance == "unstructured" else "a smooth (Matern)"
     how = "REML" if options.reml else "maximum likelihood"
+    if isinstance(model.mixed, SameTimeFit):
+        return [
+            f"There were random effects at each time for {' and for '.join(sources)}.",
+            f"One covariance for all times was estimated by {how}, and the coefficients by "
+            "generalised least squares within each time"
+            f"{', followed by smoothing' if model.fit.smoothing.any() else ''}.",
+        ]
     first = "generalised least squares" if gaussian else "that likelihood"
     if model.mixed.optimiser.method == QUASI_LIKELIHOOD:
         how = "quasi-likelihood, with curves' own deviations as a working correlation only"

@@ -21,6 +21,7 @@ from curvemix.regression.mixed.fit import fit_first_stage
 from curvemix.regression.mixed.laplace import QUASI_LIKELIHOOD, RUNS_NOTE
 from curvemix.regression.mixed.optimise import OptimiserRecord
 from curvemix.regression.mixed.record import MixedFit
+from curvemix.regression.mixed.same_time_record import SameTimeFit
 from curvemix.regression.problem import Problem
 from curvemix.regression.results.bootstrap import BootstrapResult
 from curvemix.regression.results.covariance import RandomCovariance, describe_covariance
@@ -120,7 +121,7 @@ class MixedResult(RegressionResult):
         problem, mixed = self._likelihood_fit
         if not mixed.structure.options.reml:
             return mixed.optimiser.criterion
-        return mixed.optimiser.criterion - 2 * problem.log_scaling()
+        return mixed.optimiser.criterion - 2 * mixed.log_scaling(problem)
 
     @property
     def log_likelihood(self) -> float:
@@ -227,7 +228,7 @@ class MixedResult(RegressionResult):
             is_factor = tier < len(mixed.structure.factors)
             products = mixed.structure.products[tier] if is_factor else np.ones((1, 1))
             variances[name] = np.tensordot(mixed.pointwise_covariance(tier, t), products)
-        family, noise = self.model.problem.family, self.noise_variance
+        family, noise = self.model.problem.family, mixed.noise_variances(t)
         if not family.gaussian:
             # On the link scale: the logistic variance, or that of a log count at the mean count.
             noise = np.pi**2 / 3 if family.name == "binomial" else np.log1p(1 / family.count)
@@ -338,6 +339,11 @@ class MixedResult(RegressionResult):
         }
         if not self.model.problem.family.gaussian:
             facts["Residual"] = facts["Residual"].replace("white noise", "the family's own noise")
+        if isinstance(mixed, SameTimeFit):
+            facts["Covariance"] = (
+                f"within each of {mixed.cells.size:,} times, for same-time effects"
+            )
+            facts["Residual"] = "all else in a curve, with any correlation over time"
         if self.correlation_time is not None:
             facts["Residual"] += f", with time constant {self.correlation_time:.4g}"
         means = pd.Series(

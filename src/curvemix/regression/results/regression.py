@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 _ERRORS = {
     "robust": "robust to any correlation within each {unit} ({count:,} independent units)",
     "gls": "GLS under a fitted covariance, robust within each {unit} ({count:,} independent units)",
+    "same_time": (
+        "least squares, which is GLS within each time, as a predictor that is a curve requires; "
+        "robust within each {unit} ({count:,} independent units)"
+    ),
     "independent": "all points taken as independent; too narrow if they are not",
     "model": "from the fitted covariance model",
     "bootstrap": "from resampling the {count:,} levels of {unit}",
