@@ -16,6 +16,7 @@ from curvemix.regression.family import Family
 from curvemix.regression.kernel import KernelOptions, fit_kernel
 from curvemix.regression.least_squares import fit_least_squares
 from curvemix.regression.mixed.fit import fit_mixed
+from curvemix.regression.mixed.same_time import fit_same_time
 from curvemix.regression.mixed.structure import RandomOptions, affordable_size
 from curvemix.regression.problem import Problem
 from curvemix.regression.record import RegressionModel
@@ -46,7 +47,15 @@ def fit_regression(
             )
         plain = replace(design, random=())
         chosen = _principal_basis(set_up(plain, basis, "reml", find_units(plain, False)), basis)
-    most = MAX_SIZE if random is None else affordable_size(design, random, family == "gaussian")
+    same_time = random is not None and random.same_time(design, family == "gaussian")
+    if same_time and not design.random:
+        # Within one time, curves without random terms are independent: GLS is least squares.
+        random, errors = None, "same_time"
+    most = (
+        MAX_SIZE
+        if random is None or same_time
+        else affordable_size(design, random, family == "gaussian")
+    )
     # A covariance model weighs the curves by itself.
     weights = sampling_weights(design) if random is None else None
     problem = set_up(design, chosen, smoothing, units, Family.of(family, design), weights, most)
@@ -58,7 +67,7 @@ def fit_regression(
     if random is None:
         return fit_least_squares(problem, errors)
     try:
-        return fit_mixed(problem, random, errors)
+        return (fit_same_time if same_time else fit_mixed)(problem, random, errors)
     except ConvergenceError as error:
         if not problem.columns.regressors.fragile:
             raise

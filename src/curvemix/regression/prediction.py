@@ -142,20 +142,20 @@ def _with_random(
     """Known groups get their prediction and its error; new ones add the spread between groups."""
     structure, (variance, df, estimable) = mixed.structure, population
     tiers = structure.tiers_for(codes, terms, x)
-    for channel, own in structure.by_channel(mixed.predictor.random_part(tiers)).items():
-        values = structure.joint.at_points(own, query.curve, query.t)
+    basis, predicted = mixed.predicted(tiers)
+    for channel, own in predicted.items():
+        values = basis.at_points(own, query.curve, query.t)
         estimate = estimate + times(values, query.channels[channel])
 
-    rows = structure.joint.evaluate(query.nodes)
     known = np.any([own >= 0 for own in codes], axis=0)
     df = np.where(known[query.curve], known_df, df)
-    width = structure.n_channels * rows.shape[1]
-    step = max(1, _CHUNK_CELLS // (width * max(width, len(rows))))
+    width = structure.n_channels * structure.joint.size
+    step = max(1, _CHUNK_CELLS // (width * max(width, len(query.nodes))))
     for start in range(0, len(known), step):
         points = slice(*np.searchsorted(query.curve, [start, start + step]))
         some, curves = query.part(points), np.arange(start, min(start + step, len(known)))
         if known[curves].any():
-            errors = mixed.posterior.variance([tier.take(curves) for tier in tiers], rows)
+            errors = mixed.prediction_errors([tier.take(curves) for tier in tiers], query.nodes)
             f = np.column_stack([times(np.ones(len(some.t)), values) for values in some.channels])
             error = np.einsum("nc,ncd,nd->n", f, errors[some.curve - start, some.node], f)
             variance[points] = np.where(known[some.curve], np.maximum(error, 0), variance[points])

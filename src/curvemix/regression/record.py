@@ -11,7 +11,7 @@ import numpy as np
 
 from curvemix.inference.infer import Functional, Sample, Sampling
 from curvemix.inference.scores import LocalFit
-from curvemix.linalg.bases import Subspace
+from curvemix.linalg.bases import Basis, Subspace
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.regressors import combine_channels
 from curvemix.regression.influence import local_first_stage, local_least_squares
@@ -109,10 +109,11 @@ class RegressionModel:
         problem = self.problem
         if self.mixed is None or self.first_stage is None:
             return local_least_squares(problem, self.fit.sampling.light - problem.unshifted(0))
-        unsmoothed = self.mixed.pilot + self.mixed.evaluation.coefficients
-        return local_first_stage(problem, problem.unshifted(unsmoothed), self.first_stage)
+        return local_first_stage(
+            problem, problem.unshifted(self.mixed.unsmoothed), self.first_stage
+        )
 
-    def fitted_curves(self, own_curves: bool = False) -> tuple[Subspace, dict[int, np.ndarray]]:
+    def fitted_curves(self, own_curves: bool = False) -> tuple[Basis, dict[int, np.ndarray]]:
         """A basis, and for each channel what multiplies it in each curve's fit, on the link scale.
 
         Random curves of groups are included, and with `own_curves` each curve's own.

@@ -10,10 +10,13 @@ from curvemix.errors import ConvergenceError, ModelError
 from curvemix.inference.infer import Sample
 from curvemix.linalg.mode_blocks import null_projector, regroup
 from curvemix.linalg.penalised import fit_lightly
+from curvemix.regression.mixed import same_time
+from curvemix.regression.mixed.cells import CellPart
 from curvemix.regression.mixed.covariance import tier_roots
 from curvemix.regression.mixed.fit import smooth_stage
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.optimise import minimise
+from curvemix.regression.mixed.same_time_record import SameTimeFit
 from curvemix.regression.record import RegressionModel
 from curvemix.resampling import Draws, expand_groups, resample_groups
 
@@ -38,17 +41,23 @@ class _Refitter:
         likelihood = self._resampled(picks)
         if self.refit:
             start = mixed.components, mixed.angle
-            fit = minimise(likelihood, mixed.structure.templates, start)[0].fit
+            tolerance = same_time.TOLERANCE if isinstance(mixed, SameTimeFit) else None
+            fit = minimise(likelihood, mixed.structure.templates, start, tolerance=tolerance)[0].fit
         else:
             fit = Evaluation(likelihood, tier_roots(mixed.components), mixed.memory)
         smoothing = model.problem.smoothing if self.refit else model.fit.smoothing
         q = mixed.structure.modes.size
-        smooth, equations = smooth_stage(
-            model.problem, fit, mixed.pilot, q, smoothing, mixed.ceiling
-        )
-        light = fit_lightly(equations, smooth, model.problem.detail)
+        if isinstance(mixed, SameTimeFit):
+            smooth, light = same_time.smooth_cells(model.problem, mixed, fit, smoothing)
+            # The same covariance at every time is an equal share of it in every mode.
+            roots = [np.repeat(root[:1], q, axis=0) / np.sqrt(q) for root in fit.roots]
+        else:
+            smooth, equations = smooth_stage(
+                model.problem, fit, mixed.pilot, q, smoothing, mixed.ceiling
+            )
+            light, roots = fit_lightly(equations, smooth, model.problem.detail), fit.roots
         coefficients = np.array([smooth.coefficients, light.coefficients])
-        covariances = [fit.scale * regroup(r @ r.mT, 1)[0] for r in fit.roots] if self.refit else []
+        covariances = [fit.scale * regroup(r @ r.mT, 1)[0] for r in roots] if self.refit else []
         return Refit(model.problem.unshifted(coefficients), covariances, float(fit.scale))
 
     def _resampled(self, picks: np.ndarray) -> Likelihood:
@@ -71,6 +80,8 @@ class _Refitter:
         )
         if model.problem.complete.all() and not model.problem.design.channels:
             return likelihood
+        if isinstance(part := parts[0], CellPart):
+            return same_time.cell_likelihood(part, likelihood.reml, mixed.structure.templates)
         # With gaps, the participants drawn may leave a stretch of time unobserved.
         nothing = [
             0 * root for root in tier_roots(mixed.components)[: len(mixed.structure.factors)]
@@ -93,7 +104,9 @@ def bootstrap(
     # Workers need the cross-products, not the curves.
     design = model.problem.design.without_curves()
     light = replace(
-        model, problem=replace(model.problem, design=design), mixed=replace(model.mixed)
+        model,
+        problem=replace(model.problem, design=design),
+        mixed=replace(model.mixed, problem=None),
     )
     failures = (ConvergenceError, ModelError, np.linalg.LinAlgError)
     count = model.problem.units.count

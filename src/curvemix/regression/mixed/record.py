@@ -7,13 +7,21 @@ from functools import cached_property
 
 import numpy as np
 
-from curvemix.linalg.bases import Subspace
-from curvemix.regression.mixed.adapt import adapted_moments
+from curvemix.linalg.bases import Basis
 from curvemix.regression.mixed.covariance import Component
+from curvemix.regression.mixed.elimination import Tier
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.optimise import OptimiserRecord
+from curvemix.regression.mixed.pointwise import (
+    Pointwise,
+    at_equal_times,
+    fit_pointwise,
+    links,
+    rescaled,
+)
 from curvemix.regression.mixed.posterior import Posterior
 from curvemix.regression.mixed.structure import Structure
+from curvemix.regression.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,8 @@ class MixedFit:
     """(column,) the most smoothing that the second stage may choose, per unit of information."""
     smoothed: np.ndarray | None = None
     """The second stage's coefficients, less the `pilot`."""
+    problem: Problem | None = None
+    """Where the variances over time are read from, when they are first asked for."""
 
     @property
     def likelihood(self) -> Likelihood:
@@ -40,6 +50,15 @@ class MixedFit:
     def memory(self) -> float | None:
         """Log time constant of serial correlation."""
         return self.evaluation.memory
+
+    @property
+    def unsmoothed(self) -> np.ndarray:
+        """The coefficients on which tests rest."""
+        return self.pilot + self.evaluation.coefficients
+
+    def log_scaling(self, problem: Problem) -> float:
+        """log|T|, where T takes the coefficients in the likelihood to the user's."""
+        return problem.log_scaling()
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -51,28 +70,49 @@ class MixedFit:
         return replace(self.posterior, given=self.smoothed)
 
     @cached_property
+    def pointwise(self) -> Pointwise | None:
+        """REML at each time, unless the covariance is itself a result or on a link scale."""
+        if self.structure.options.covariance == "unstructured" or not self.likelihood.profiled:
+            return None
+        assert self.problem is not None and self.smoothed is not None
+        return fit_pointwise(self.problem, self.structure, self.pilot + self.smoothed)
+
+    def _second_moments(self) -> list[np.ndarray]:
+        return [self.posterior.second_moment(a) for a in range(len(self.evaluation.roots))]
+
+    @cached_property
     def covariances(self) -> list[np.ndarray]:
         """Each tier's covariance over (standardised term, mode), in the response's units.
 
-        The smooth model says little about how the variance changes over time. So it serves as a
-        prior, and this is the covariance of the random curves given the data.
+        It is the random curves' mean square given the data, scaled to the `pointwise` variances.
         """
-        fit, structure = self.posterior.fit, self.structure
+        fit, structure, pointwise = self.posterior.fit, self.structure, self.pointwise
         if structure.options.covariance == "unstructured":
             return [fit.scale * (root @ root.mT)[0] for root in fit.roots]
-        links = [np.zeros(root.shape[1:]) for root in fit.roots]
-        for component in self.components:
-            links[component.tier][np.ix_(component.rows, component.rows)] = 1
-        refit = structure.n_channels == 1 and self.likelihood.profiled
-        return adapted_moments(self.posterior, structure.tiers, links, structure.varying, refit)
+        ones = np.ones((structure.modes.size,) * 2)
+        masks = [np.kron(link, ones) for link in links(structure)] + [ones]
+        moments = [own * mask for own, mask in zip(self._second_moments(), masks, strict=False)]
+        if pointwise is None or self.problem is None:
+            return moments
+        curves = pointwise.residual - self.noise_variances(pointwise.centres)
+        targets = [*pointwise.factors, curves[None, None]]
+        return [
+            rescaled(moment, target, pointwise, structure.modes, self.problem.times) * mask
+            for moment, target, mask in zip(moments, targets, masks, strict=False)
+        ]
+
+    def noise_variances(self, t: np.ndarray) -> np.ndarray:
+        """The part of the residual variance at each time that is not a curve's own deviation."""
+        pointwise, scale = self.pointwise, self.evaluation.scale
+        if pointwise is None:
+            return np.full(len(t), scale)
+        residual = pointwise.at(pointwise.residual, t)
+        own_curves = self.structure.options.residual == "smooth"
+        return np.minimum(residual, scale) if own_curves else residual
 
     def pointwise_covariance(self, tier: int, t: np.ndarray) -> np.ndarray:
         """(time, term, term) covariance of a tier's standardised terms at equal times."""
-        rows = self.structure.modes.evaluate(t)
-        q = rows.shape[1]
-        r = len(self.covariances[tier]) // q
-        split = self.covariances[tier].reshape(r, q, r, q).transpose(0, 2, 1, 3)
-        return np.einsum("abtk,tk->tab", rows @ split, rows)
+        return at_equal_times(self.covariances[tier], self.structure.modes.evaluate(t))
 
     def random_curves(self, tier: int, t: np.ndarray) -> np.ndarray:
         """(level, term, time) predictions for a factor's own terms."""
@@ -92,15 +132,25 @@ class MixedFit:
             for own in structure.tiers
         ]
         queries[tier] = replace(queries[tier], weights=np.tile(transform, (len(member), 1)))
-        variance = self.posterior.variance(queries, structure.joint.evaluate(t))[..., 0, 0]
+        variance = self.prediction_errors(queries, t)[..., 0, 0]
         return np.sqrt(np.maximum(variance, 0)).reshape(len(member), -1, len(t))
+
+    def predicted(
+        self, tiers: list[Tier], own_curves: bool = False
+    ) -> tuple[Basis, dict[int, np.ndarray]]:
+        """A basis, and for each channel the sums of the random curves of the rows of `tiers`."""
+        structure = self.structure
+        return structure.joint, structure.by_channel(self.predictor.random_part(tiers, own_curves))
+
+    def prediction_errors(self, queries: list[Tier], t: np.ndarray) -> np.ndarray:
+        """(query, time, channel, channel) error covariance of sums of predicted curves."""
+        return self.posterior.variance(queries, self.structure.joint.evaluate(t))
 
     def with_random_curves(
         self, fixed: dict[int, np.ndarray], own_curves: bool
-    ) -> tuple[Subspace, dict[int, np.ndarray]]:
+    ) -> tuple[Basis, dict[int, np.ndarray]]:
         """Add the random curves to each channel's (curve, mode) fixed part, in the joint basis."""
-        structure = self.structure
-        curves = structure.by_channel(self.predictor.random_part(structure.tiers, own_curves))
+        basis, curves = self.predicted(self.structure.tiers, own_curves)
         for channel, own in fixed.items():
             curves[channel][:, : own.shape[1]] += own
-        return structure.joint, curves
+        return basis, curves

@@ -88,7 +88,6 @@ def describe_covariance(
     is_factor = tier < len(structure.factors)
     terms = structure.factors[tier].columns if is_factor else ("Intercept",)
     transform = structure.transforms[tier] if is_factor else np.ones((1, 1))
-    q = structure.modes.size
     basis, to_basis = structure.reported_basis
     to_user = np.kron(transform, to_basis)
     matrix = to_user @ mixed.covariances[tier] @ to_user.T
@@ -96,8 +95,10 @@ def describe_covariance(
     total = 1 + sum(np.trace(component.matrix) for component in mixed.components)
     own = [component for component in mixed.components if component.tier == tier]
     values = np.linalg.eigvalsh(block_diag(*(component.matrix for component in own)))
-    average = np.einsum("akbk->ab", mixed.covariances[tier].reshape(len(terms), q, -1, q))
-    sizes = np.diag(transform @ average @ transform.T) / mixed.posterior.fit.scale
+    root = mixed.posterior.fit.roots[tier]
+    n_copies, each = own[0].n_copies, root.shape[1] // len(terms)
+    blocks = (root @ root.mT).reshape(-1, len(terms), each, len(terms), each)
+    sizes = np.diag(transform @ np.einsum("fakbk->ab", blocks) @ transform.T) / n_copies
     if is_factor:
         z, to_raw = structure.factors[tier].z, np.linalg.inv(transform)
         squares = np.diag(to_raw.T @ structure.products[tier] @ to_raw)

@@ -1,0 +1,99 @@
+"""A mixed model for one number a curve, in each of many cells of time at once.
+
+The cells are the blocks of `elimination`, so nothing is ever weighted across them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from curvemix.linalg.bases import Bins
+from curvemix.linalg.batched import stack_innermost
+from curvemix.linalg.chunks import map_chunks
+from curvemix.linalg.regressors import Points
+from curvemix.regression.mixed.elimination import Tier
+from curvemix.regression.mixed.parts import GeneralPart
+from curvemix.regression.mixed.structure import Structure
+from curvemix.regression.problem import Problem
+
+
+@dataclass(frozen=True)
+class CellPart(GeneralPart):
+    """Its `grams` are (curve, cell, column, column), of the channels and then the response."""
+
+    @property
+    def n_blocks(self) -> int:
+        return int(self.grams.shape[1])
+
+    def conform(self, root: np.ndarray) -> np.ndarray:
+        return stack_innermost(root)
+
+    @property
+    def squares(self) -> np.ndarray:
+        """(cell,) sums of squared responses."""
+        return self.grams[..., -1, -1].sum(axis=0)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """(cell,) numbers of points."""
+        return self.grams[..., 0, 0].sum(axis=0)
+
+
+def cell_tier(tier: Tier, size: int) -> Tier:
+    """The tier with one column for each channel, in place of `size` basis functions."""
+    more = tuple((slice(s.start // size, s.start // size + 1), x) for s, x in tier.more)
+    return replace(tier, span=slice(0, 1), more=more)
+
+
+def read_cells(
+    problem: Problem, structure: Structure, coefficients: np.ndarray, cells: Bins, single: bool
+) -> tuple[CellPart, np.ndarray]:
+    """What the coefficients leave of the observed points, and each cell's mean time.
+
+    With `single`, a curve gives each cell only its first point there.
+    """
+    n, width = len(problem.design.rows), structure.n_channels + 1
+    grams, elapsed = np.zeros((n, width, width, cells.size)), np.zeros(cells.size)
+    task = partial(_cell_products, cells, single)
+    for rows, own, times in map_chunks(task, problem.residual_points(coefficients)):
+        grams[rows] = own
+        elapsed += times
+    tiers = [cell_tier(tier, structure.joint.size) for tier in structure.tiers]
+    part = CellPart(np.arange(n), tiers, grams.transpose(0, 3, 1, 2), slice(0, 1))
+    return part, elapsed / part.counts
+
+
+def _cell_products(
+    cells: Bins, single: bool, points: Iterable[Points]
+) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+    for rows, t, y, channels in points:
+        places = np.arange(len(y))[:, None] * cells.size + cells.index(t)
+        used = np.flatnonzero(~np.isnan(y))
+        place = places.ravel()[used]
+        if single:
+            first = np.diff(place, prepend=-1) != 0
+            used, place = used[first], place[first]
+        columns = [
+            np.ones(len(used)),
+            *(f.ravel()[used] for f in (*channels[1:], y) if f is not None),
+        ]
+        grams = np.empty((len(y), len(columns), len(columns), cells.size))
+        for a, b in combinations_with_replacement(range(len(columns)), 2):
+            sums = np.bincount(place, columns[a] * columns[b], len(y) * cells.size)
+            grams[:, a, b] = grams[:, b, a] = sums.reshape(len(y), -1)
+        times = np.broadcast_to(t, y.shape).ravel()[used]
+        yield rows, grams, np.bincount(place % cells.size, times, cells.size)
+
+
+def interpolated(values: np.ndarray, centres: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """(..., cell) values at the times `t`: linear between the centres, and level beyond them."""
+    position = np.interp(t, centres, np.arange(len(centres)))
+    left, share = position.astype(np.intp), position % 1
+    right = np.minimum(left + 1, len(centres) - 1)
+    return values[..., left] * (1 - share) + values[..., right] * share

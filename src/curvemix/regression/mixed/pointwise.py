@@ -1,0 +1,139 @@
+"""Variances over time, by REML at each time.
+
+The covariance that weights a fit is about the same at all times, and that of real curves is not.
+So the reported variances come from a mixed model at each time, and only the correlations between
+times from the fit.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from curvemix.linalg.bases import Basis
+from curvemix.linalg.batched import add_diagonal, stack_innermost
+from curvemix.linalg.grids import evenly_chosen
+from curvemix.linalg.mode_blocks import null_projector
+from curvemix.regression.mixed.cells import CellPart, interpolated, read_cells
+from curvemix.regression.mixed.elimination import Sweep
+from curvemix.regression.mixed.structure import Structure
+from curvemix.regression.problem import Problem
+from curvemix.regression.resolution import count_bins
+
+_CELLS = 128
+# The search ends when no cell's criterion would fall by more than about this in a step.
+_TOLERANCE, _MOST_STEPS = 1e-4, 100
+# A variance below this share of the total is rounding.
+_ROUNDING = 1e-7
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """REML estimates in cells of time, in the response's units."""
+
+    centres: np.ndarray
+    factors: list[np.ndarray]
+    """(term, term, cell) covariance of each factor's standardised terms."""
+    residual: np.ndarray
+    """(cell,) variance of all that differs between the curves of one group."""
+
+    @property
+    def negligible(self) -> float:
+        traces = (np.trace(factor).mean() for factor in self.factors)
+        return float(_ROUNDING * sum(traces, self.residual.mean()))
+
+    def at(self, values: np.ndarray, t: np.ndarray) -> np.ndarray:
+        return interpolated(values, self.centres, t)
+
+
+def links(structure: Structure) -> list[np.ndarray]:
+    """For each factor, a mask of the pairs of its terms that may be correlated."""
+    masks = [np.zeros((len(factor.columns),) * 2) for factor in structure.factors]
+    for mask, factor in zip(masks, structure.factors, strict=True):
+        for block in factor.blocks:
+            mask[np.ix_(block, block)] = 1
+    return masks
+
+
+def fit_pointwise(problem: Problem, structure: Structure, coefficients: np.ndarray) -> Pointwise:
+    """From the observed points alone. The coefficients take out the trend within a cell."""
+    n_curves = len(problem.design.rows)
+    # A time of a grid stands alone if most curves have it; otherwise a curve has a point a cell.
+    least = n_curves if problem.design.data.grid is None else n_curves / 2
+    cells = count_bins(problem.sums, max(_CELLS, problem.spectrum.modes.size), least)
+    part, centres = read_cells(problem, structure, coefficients, cells, single=True)
+    relative, residual, usable = _maximise(part, links(structure))
+    factors = [(each * residual[:, None, None])[usable].transpose(1, 2, 0) for each in relative]
+    return Pointwise(centres[usable], factors, residual[usable])
+
+
+def _maximise(
+    part: CellPart, masks: list[np.ndarray]
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """Relative covariances, residual variances, and a mask of the cells that have a residual.
+
+    Each step minimises a bound on the criterion (Zhou, Hu, Zhou and Lange, 2019).
+    """
+    pairs, x = part.reduce().pairs, len(masks)
+    hidden = null_projector(pairs[x, x][0], np.ones((part.tiers[x].n_terms, part.n_blocks), bool))
+    df = part.counts - np.rint(np.einsum("fii->f", np.eye(hidden.shape[-1]) - hidden))
+    least = _ROUNDING * part.squares + 1e-12 * part.squares.mean() + 1e-200
+    relative = [np.tile(np.eye(len(mask)), (part.n_blocks, 1, 1)) for mask in masks]
+    for _ in range(_MOST_STEPS):
+        sweep = Sweep(part.layout, pairs, [part.conform(_power(each, 0.5)) for each in relative])
+        xx, xy, yy = (each[0] for each in sweep.reduced())
+        inverse = np.linalg.inv(xx + hidden) - hidden
+        theta = inverse @ xy
+        squares = np.maximum(yy - theta.mT @ xy, least[:, None, None])
+        weight = np.maximum(df, 1)[:, None, None] / squares
+        outer = [inverse + weight * theta * theta.mT, -weight * theta, weight]
+        reversals = sweep.reverse([stack_innermost(each[None]) for each in outer], False)[0]
+        moved, gain = [], np.zeros(part.n_blocks)
+        for old, reversal, mask in zip(relative, reversals, masks, strict=True):
+            precision, gradient = reversal.total_precision * mask, reversal.gradient * mask
+            ridge = _ROUNDING * np.einsum("fii->f", precision)[:, None] + 1e-30
+            scatter = add_diagonal(precision - gradient, ridge)
+            moved.append(_balance(add_diagonal(precision, ridge), old @ scatter @ old) * mask)
+            gain += np.einsum("fab,fab->f", gradient, old - moved[-1])
+        if gain[df > 0].max(initial=0) < _TOLERANCE:
+            break
+        relative = moved
+    return relative, 1 / weight[:, 0, 0], (df > 0) | (df.max() <= 0)
+
+
+def rescaled(
+    moment: np.ndarray, target: np.ndarray, pointwise: Pointwise, modes: Basis, times: np.ndarray
+) -> np.ndarray:
+    """A covariance over (term, mode) with the correlations of `moment`, whose (term, term, cell)
+    covariance at equal times is as near to `target` as the modes allow."""
+    t = evenly_chosen(times, max(4 * _CELLS, 4 * modes.size))
+    rows, r, q = modes.evaluate(t), len(target), modes.size
+    ridge = pointwise.negligible
+    before = add_diagonal(at_equal_times(moment, rows), ridge)
+    after = add_diagonal(pointwise.at(target, t).transpose(2, 0, 1), ridge)
+    # Multiply each curve by a matrix that changes over time, and project back onto the modes.
+    gains = _balance(before, after).transpose(1, 2, 0)
+    move = (np.linalg.pinv(rows, rtol=1e-4) * gains[:, :, None]) @ rows
+    move = move.transpose(0, 2, 1, 3).reshape(r * q, r * q)
+    return move @ moment @ move.T
+
+
+def at_equal_times(covariance: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(time, term, term) from a covariance over (term, mode), and the (time, mode) basis."""
+    q = rows.shape[1]
+    r = len(covariance) // q
+    split = covariance.reshape(r, q, r, q).transpose(0, 2, 1, 3)
+    return np.einsum("abtk,tk->tab", rows @ split, rows)
+
+
+def _balance(inner: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The positive definite T for which T inner T = target."""
+    half, undo = _power(inner, 0.5), _power(inner, -0.5)
+    return undo @ _power(half @ target @ half, 0.5) @ undo
+
+
+def _power(matrices: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrices)
+    values = np.maximum(values, 1e-16 * np.abs(values[:, -1:]) + 1e-300)
+    return (vectors * values[:, None] ** exponent) @ vectors.mT
