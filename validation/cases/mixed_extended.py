@@ -8,6 +8,8 @@ import pandas as pd
 from scipy.special import expit
 
 import curvemix as cm
+from curvemix.regression.in_r import same_time
+from validation.cases import Adapter
 from validation.cases.mixed import SMALL, case, classic
 
 CROSSED = "y ~ condition + (1 | subject) + (1 | item)"
@@ -49,6 +51,10 @@ def of(family, *sizes, **options):
     return partial(study, *sizes, family=family, **options)
 
 
+def at_each_time(*arguments, **options):
+    return replace(case(*arguments, **options), adapter=Adapter(same_time.ask_r, same_time.pairs))
+
+
 BINOMIAL, POISSON = {"family": "binomial"}, {"family": "poisson", "offset": "known"}
 
 CASES = [
@@ -62,13 +68,15 @@ CASES = [
     ),
     classic("offset", f"{SUBJECT} + offset(known)", study, **SMALL),
     classic("functional", "y ~ x + (1 + x || subject)", partial(study, 16, 3), **SMALL),
-    case(
+    at_each_time(
         "functional_default",
         "y ~ x * condition + (1 + x | subject)",
         partial(study, 8, 4),
         basis=6,
         offset="known",
     ),
+    at_each_time("functional_intercept", "y ~ x + (1 | subject)", study, reml=False),
+    at_each_time("functional_crossed", "y ~ x + (1 + x || subject) + (1 | item)", study),
     classic("binomial", SUBJECT, of("binomial", 16, 6), **SMALL | BINOMIAL | {"basis": 4}),
     classic("poisson", SUBJECT, of("poisson", 12, 3), **SMALL | POISSON | {"basis": 4}),
     case("binomial_default", CROSSED, of("binomial", 8, 6, 12), basis=6, **BINOMIAL),

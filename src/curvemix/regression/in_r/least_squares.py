@@ -22,6 +22,8 @@ from curvemix.regression.generalised import fit_generalised
 from curvemix.regression.in_r.fosr_call import FosrCall
 from curvemix.regression.in_r.kernel import compare_kernel
 from curvemix.regression.problem import Problem
+from curvemix.regression.in_r.same_time import compare_same_time
+from curvemix.regression.mixed.same_time_record import SameTimeFit
 from curvemix.regression.record import RegressionModel
 
 _OPTIMISED = (
@@ -59,6 +61,8 @@ def compare_regression(model: RegressionModel, seconds: float) -> Comparison:
     """Have R fit the same model, and judge the fit against it."""
     if model.problem.separated:
         return Comparison(notes=[f"{model.problem.separated} {_SEPARATED}"])
+    if isinstance(model.mixed, SameTimeFit):
+        return compare_same_time(model, seconds)
     if model.mixed is not None:
         from curvemix.regression.in_r.mixed import compare_mixed
 

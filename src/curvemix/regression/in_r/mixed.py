@@ -214,6 +214,6 @@ def _notes(mixed: MixedFit, answer: Answer) -> list[str]:
     if mixed.structure.options.covariance == "smooth":
         notes.append(
             "The covariance judged is the parametrised one that enters the likelihood. The "
-            "surfaces that a fit reports refine it with the data."
+            "surfaces that a fit reports are scaled to the variances at each time."
         )
     return notes + search_notes(answer)

@@ -101,7 +101,7 @@ def is_working(mixed: MixedFit) -> bool:
 
 def user_criterion(problem: Problem, mixed: MixedFit, criterion: float) -> float:
     """For the user's own columns and basis, on which the restricted likelihood depends."""
-    return criterion - 2 * problem.log_scaling() * mixed.structure.options.reml
+    return criterion - 2 * mixed.log_scaling(problem) * mixed.structure.options.reml
 
 
 def quantities(problem: Problem, mixed: MixedFit, stage: Stage, at: np.ndarray) -> Answer:
