@@ -26,15 +26,20 @@ class DenseSlopes(Dense):
     def random(self, curve, t, own_curves=True):
         structure, rows = self.structure, self.structure.modes.evaluate(t)
         member = np.eye(8)[structure.factors[0].codes[curve]]
-        z = [by_point(member, by_point(columns(curve, t) @ structure.transforms[0], rows))]
+        z = [by_point(member, by_point(columns(curve, t)[:, 1:] @ structure.transforms[0], rows))]
         if structure.options.residual == "smooth":
             z.append(own_curves * by_point(np.eye(len(W))[curve], rows))
         return np.hstack(z)
 
 
 @pytest.mark.parametrize("residual", ["smooth", "white", "ar1"])
-def test_functional_slopes_are_dense_gls(residual):
-    fit = cm.fmm(FORMULA, DATA, basis=6, smoothing=0, errors="model", residual=residual)
+def test_unstructured_functional_slopes_are_dense_gls(residual):
+    options = {
+        "covariance": "unstructured",
+        "random_basis": cm.Fourier(3, period=2),
+        "residual": residual,
+    }
+    fit = cm.fmm("y ~ w + (0 + w | id)", DATA, basis=6, smoothing=0, **options)
     dense = DenseSlopes(STUDY, fit)
     assert fit.criterion == pytest.approx(dense.criterion, abs=1e-6)
     points = DATA.points()

@@ -153,7 +153,8 @@ def test_variances_follow_a_changing_truth_with_two_trials_each(missing):
     assert_allclose(fit.covariance["id"].surface("Intercept"), np.outer(bump, bump), atol=0.2)
     assert_allclose(fit.covariance["curve"].surface("Intercept"), waves.T @ waves, atol=0.2)
     assert_allclose(variance["id"], np.diag(fit.covariance["id"].surface("Intercept")))
-    assert_allclose(variance["noise"], 0.09, rtol=0.1)
+    # At a single time, the noise is held to that time's own residual variance.
+    assert_allclose([variance["noise"].max(), variance["noise"].mean()], 0.09, rtol=0.1)
     assert_allclose(fit.icc().icc, variance["id"] / variance.sum(axis=1))
 
 

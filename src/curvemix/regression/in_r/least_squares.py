@@ -21,9 +21,9 @@ from curvemix.plotting.comparison import Panel
 from curvemix.regression.generalised import fit_generalised
 from curvemix.regression.in_r.fosr_call import FosrCall
 from curvemix.regression.in_r.kernel import compare_kernel
-from curvemix.regression.problem import Problem
 from curvemix.regression.in_r.same_time import compare_same_time
 from curvemix.regression.mixed.same_time_record import SameTimeFit
+from curvemix.regression.problem import Problem
 from curvemix.regression.record import RegressionModel
 
 _OPTIMISED = (

@@ -52,15 +52,21 @@ def cell_tier(tier: Tier, size: int) -> Tier:
 
 
 def read_cells(
-    problem: Problem, structure: Structure, coefficients: np.ndarray, cells: Bins, single: bool
+    problem: Problem,
+    structure: Structure,
+    coefficients: np.ndarray,
+    cells: Bins,
+    single: bool,
+    stop: float = np.inf,
 ) -> tuple[CellPart, np.ndarray]:
     """What the coefficients leave of the observed points, and each cell's mean time.
 
-    With `single`, a curve gives each cell only its first point there.
+    With `single`, a curve gives each cell only its first point there. The last cell ends
+    before `stop`.
     """
     n, width = len(problem.design.rows), structure.n_channels + 1
     grams, elapsed = np.zeros((n, width, width, cells.size)), np.zeros(cells.size)
-    task = partial(_cell_products, cells, single)
+    task = partial(_cell_products, cells, single, stop)
     for rows, own, times in map_chunks(task, problem.residual_points(coefficients)):
         grams[rows] = own
         elapsed += times
@@ -70,24 +76,25 @@ def read_cells(
 
 
 def _cell_products(
-    cells: Bins, single: bool, points: Iterable[Points]
+    cells: Bins, single: bool, stop: float, points: Iterable[Points]
 ) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
     for rows, t, y, channels in points:
-        places = np.arange(len(y))[:, None] * cells.size + cells.index(t)
-        used = np.flatnonzero(~np.isnan(y))
+        inside = (t >= cells.starts[0]) & (t < stop)
+        own = np.flatnonzero(np.atleast_2d(inside).any(axis=0))
+        span = slice(own[0], own[-1] + 1) if len(own) else slice(0)
+        values = [f[:, span].ravel() for f in (*channels[1:], y) if f is not None]
+        places = np.arange(len(y))[:, None] * cells.size + cells.index(t[..., span])
+        used = np.flatnonzero(~np.isnan(y[:, span]) & inside[..., span])
         place = places.ravel()[used]
         if single:
             first = np.diff(place, prepend=-1) != 0
             used, place = used[first], place[first]
-        columns = [
-            np.ones(len(used)),
-            *(f.ravel()[used] for f in (*channels[1:], y) if f is not None),
-        ]
+        columns = [np.ones(len(used)), *(each[used] for each in values)]
         grams = np.empty((len(y), len(columns), len(columns), cells.size))
         for a, b in combinations_with_replacement(range(len(columns)), 2):
             sums = np.bincount(place, columns[a] * columns[b], len(y) * cells.size)
             grams[:, a, b] = grams[:, b, a] = sums.reshape(len(y), -1)
-        times = np.broadcast_to(t, y.shape).ravel()[used]
+        times = np.broadcast_to(t[..., span], places.shape).ravel()[used]
         yield rows, grams, np.bincount(place % cells.size, times, cells.size)
 
 

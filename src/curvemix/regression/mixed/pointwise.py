@@ -11,19 +11,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curvemix.linalg.bases import Basis
-from curvemix.linalg.batched import add_diagonal, stack_innermost
+from curvemix.linalg.bases import Basis, Bins
+from curvemix.linalg.batched import add_diagonal, product, stack_innermost
 from curvemix.linalg.grids import evenly_chosen
 from curvemix.linalg.mode_blocks import null_projector
 from curvemix.regression.mixed.cells import CellPart, interpolated, read_cells
-from curvemix.regression.mixed.elimination import Sweep
+from curvemix.regression.mixed.elimination import Reversal, Sweep
 from curvemix.regression.mixed.structure import Structure
 from curvemix.regression.problem import Problem
 from curvemix.regression.resolution import count_bins
 
 _CELLS = 128
+# Cells are fitted in batches whose cross-products hold this many numbers, or 1 for every 8 points.
+_BATCH = 2**24
 # The search ends when no cell's criterion would fall by more than about this in a step.
-_TOLERANCE, _MOST_STEPS = 1e-4, 100
+_TOLERANCE, _MOST_STEPS = 1e-5, 50
+_LENGTHS = 0.1, 4.0
 # A variance below this share of the total is rounding.
 _ROUNDING = 1e-7
 
@@ -61,26 +64,33 @@ def fit_pointwise(problem: Problem, structure: Structure, coefficients: np.ndarr
     n_curves = len(problem.design.rows)
     # A time of a grid stands alone if most curves have it; otherwise a curve has a point a cell.
     least = n_curves if problem.design.data.grid is None else n_curves / 2
-    cells = count_bins(problem.sums, max(_CELLS, problem.spectrum.modes.size), least)
-    part, centres = read_cells(problem, structure, coefficients, cells, single=True)
-    relative, residual, usable = _maximise(part, links(structure))
-    factors = [(each * residual[:, None, None])[usable].transpose(1, 2, 0) for each in relative]
+    starts = count_bins(problem.sums, max(_CELLS, 2 * problem.spectrum.modes.size), least).starts
+    per_cell = n_curves * (structure.n_channels + 1) ** 2
+    n_batches = -(-len(starts) * per_cell // max(_BATCH, problem.equations.n_points // 8))
+    batches = np.array_split(starts, max(min(n_batches, len(starts) // 2), 1))
+    fits = []
+    for batch, stop in zip(batches, [*(own[0] for own in batches[1:]), np.inf], strict=True):
+        part, centres = read_cells(problem, structure, coefficients, Bins(batch), True, stop)
+        fits.append((centres, *_maximise(part, links(structure))))
+    centres, df, residual, *relative = map(np.concatenate, zip(*fits, strict=True))
+    usable = df >= min(df.max(), 1)
+    factors = [each[usable].transpose(1, 2, 0) * residual[usable] for each in relative]
     return Pointwise(centres[usable], factors, residual[usable])
 
 
-def _maximise(
-    part: CellPart, masks: list[np.ndarray]
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """Relative covariances, residual variances, and a mask of the cells that have a residual.
+def _maximise(part: CellPart, masks: list[np.ndarray]) -> list[np.ndarray]:
+    """Each cell's residual degrees of freedom and variance, then each relative covariance.
 
-    Each step minimises a bound on the criterion (Zhou, Hu, Zhou and Lange, 2019).
+    Fisher scoring from zero, a factor at a time. What that leaves out is in each cell's step
+    length, which comes from its last change of gradient (Barzilai and Borwein, 1988).
     """
     pairs, x = part.reduce().pairs, len(masks)
     hidden = null_projector(pairs[x, x][0], np.ones((part.tiers[x].n_terms, part.n_blocks), bool))
     df = part.counts - np.rint(np.einsum("fii->f", np.eye(hidden.shape[-1]) - hidden))
     least = _ROUNDING * part.squares + 1e-12 * part.squares.mean() + 1e-200
-    relative = [np.tile(np.eye(len(mask)), (part.n_blocks, 1, 1)) for mask in masks]
-    for _ in range(_MOST_STEPS):
+    relative = [np.zeros((part.n_blocks, *mask.shape)) for mask in masks]
+    steps, length, promised = relative, np.ones(part.n_blocks), np.zeros(part.n_blocks)
+    for remaining in reversed(range(_MOST_STEPS)):
         sweep = Sweep(part.layout, pairs, [part.conform(_power(each, 0.5)) for each in relative])
         xx, xy, yy = (each[0] for each in sweep.reduced())
         inverse = np.linalg.inv(xx + hidden) - hidden
@@ -89,17 +99,35 @@ def _maximise(
         weight = np.maximum(df, 1)[:, None, None] / squares
         outer = [inverse + weight * theta * theta.mT, -weight * theta, weight]
         reversals = sweep.reverse([stack_innermost(each[None]) for each in outer], False)[0]
-        moved, gain = [], np.zeros(part.n_blocks)
-        for old, reversal, mask in zip(relative, reversals, masks, strict=True):
-            precision, gradient = reversal.total_precision * mask, reversal.gradient * mask
-            ridge = _ROUNDING * np.einsum("fii->f", precision)[:, None] + 1e-30
-            scatter = add_diagonal(precision - gradient, ridge)
-            moved.append(_balance(add_diagonal(precision, ridge), old @ scatter @ old) * mask)
-            gain += np.einsum("fab,fab->f", gradient, old - moved[-1])
-        if gain[df > 0].max(initial=0) < _TOLERANCE:
+        bend = promised - _gain(reversals, steps)
+        length *= np.divide(promised, bend, out=np.ones(len(bend)), where=bend > 0)
+        length = np.clip(length, *_LENGTHS)
+        steps = [_step(*each, length) for each in zip(relative, reversals, masks, strict=True)]
+        # Without a residual to speak of, the ratios have no limit.
+        steps = [step * ((df > 0) & (squares[:, 0, 0] > least))[:, None, None] for step in steps]
+        promised = _gain(reversals, steps)
+        if promised.max() < _TOLERANCE or not remaining:
             break
-        relative = moved
-    return relative, 1 / weight[:, 0, 0], (df > 0) | (df.max() <= 0)
+        relative = [old + step for old, step in zip(relative, steps, strict=True)]
+    return [df, 1 / weight[:, 0, 0], *relative]
+
+
+def _gain(reversals: list[Reversal], steps: list[np.ndarray]) -> np.ndarray:
+    """(cell,) fall of the criterion along the steps, to first order."""
+    slopes = [own.gradient * step for own, step in zip(reversals, steps, strict=True)]
+    return -np.sum([slope.sum(axis=(1, 2)) for slope in slopes], axis=0)
+
+
+def _step(old: np.ndarray, reversal: Reversal, mask: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """In coordinates where the total precision is the identity, negative variances become zero."""
+    total = reversal.total_precision * mask
+    total = add_diagonal(total, _ROUNDING * np.einsum("fii->f", total)[:, None] + 1e-30)
+    half, undo = _power(total, 0.5), _power(total, -0.5)
+    shares = product(product(stack_innermost(undo), reversal.precision), stack_innermost(undo))
+    information = np.einsum("gfab,gfab->f", shares, shares) / len(mask) + _ROUNDING
+    slope = undo @ (reversal.gradient * mask) @ undo
+    moved = half @ old @ half - slope * (length / information)[:, None, None]
+    return undo @ _power(moved, 1) @ undo * mask - old
 
 
 def rescaled(

@@ -137,31 +137,34 @@ def _samples(
             (Units(f.factor, f.codes, len(f.levels)), structure.inside(a))
             for a, f in factors.items()
         ]
-    informations = [_information(problem, mixed, *each) for each in groupings]
+    reduced = [_by_unit(mixed, *each) for each in groupings]
+    informations = [_information(problem, mixed, matrices) for matrices, _ in reduced]
     largest = max(range(len(groupings)), key=lambda a: groupings[a][0].count)
     check_units(problem, groupings[largest][0], informations[largest])
+    step = (light.coefficients - mixed.pilot) @ mixed.rows.T
+    if not structure.crossed:
+        matrices, sides = reduced[0]
+        scores = (sides - matrices @ step.T[..., None])[..., 0].mT @ mixed.rows
+        return [Sample(multiply(light.inverse, scores), informations[0])], None
 
     def influence(codes: np.ndarray, kept: Collection[int]) -> np.ndarray:
-        return multiply(light.inverse, sum_by_unit(codes, _scores(mixed, kept)) @ mixed.rows)
+        return multiply(light.inverse, sum_by_unit(codes, _scores(mixed, step, kept)) @ mixed.rows)
 
     samples = [
         Sample(influence(units.codes, kept), information)
         for (units, kept), information in zip(groupings, informations, strict=True)
     ]
-    if not structure.crossed:
-        return samples, None
     codes = np.column_stack([units.codes for units, _ in groupings])
     pairs = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
     return samples, influence(pairs, set.intersection(*(set(kept) for _, kept in groupings)))
 
 
-def _scores(mixed: SameTimeFit, kept: Collection[int]) -> np.ndarray:
+def _scores(mixed: SameTimeFit, step: np.ndarray, kept: Collection[int]) -> np.ndarray:
     """(curve, p, cell) the columns, less what random effects explain of them, times the residual.
 
-    The residual is the light fit's, less the predicted random effects of all but `kept` factors.
+    The residual is what the `step` leaves, less the predicted random effects of all but `kept` factors.
     """
     part, (p, n_cells) = mixed.part, mixed.evaluation.coefficients.shape
-    step = (mixed.light - mixed.pilot) @ mixed.rows.T
     grams = part.grams.transpose(0, 2, 3, 1)
     pulls = grams[:, :-1, -1].copy()
     fitted = mixed.by_channel(part.tiers, [*mixed.effects(step), step[None]], without=kept)
@@ -175,17 +178,20 @@ def _scores(mixed: SameTimeFit, kept: Collection[int]) -> np.ndarray:
     return scores
 
 
-def _information(
-    problem: Problem, mixed: SameTimeFit, units: Units, kept: list[int]
-) -> Information:
-    """Each unit's, in the windows of the problem's support, under the `kept` factors alone."""
+def _by_unit(mixed: SameTimeFit, units: Units, kept: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """(unit, cell, ...) X'V^-1 X and X'V^-1 y, under the `kept` factors alone."""
     part = mixed.part
     groups = [(part.tiers[a], part.tiers[a].codes, part.tiers[a].n_levels) for a in kept]
     groups.append((part.tiers[-1], units.codes, units.count))
     tiers = [Tier(codes, count, t.weights, t.span, t.more) for t, codes, count in groups]
     own, roots = replace(part, tiers=tiers), mixed.evaluation.roots
     sweep = Sweep(own.layout, own.reduce().pairs, [own.conform(roots[a]) for a in kept])
+    return sweep.reduced()[:2]
+
+
+def _information(problem: Problem, mixed: SameTimeFit, matrices: np.ndarray) -> Information:
+    """The units' matrices, summed from cells into the windows of the problem's support."""
     cell, counts = mixed.cells.index(problem.times), problem.sums.counts
-    shares = summing_matrix(cell, mixed.cells.size, (counts / part.counts[cell])[:, None])
+    shares = summing_matrix(cell, mixed.cells.size, (counts / mixed.part.counts[cell])[:, None])
     windows = shares @ Hats(problem.support.nodes).evaluate(problem.times)
-    return Information.dense(np.tensordot(windows, sweep.reduced()[0], (0, 1)))
+    return Information.dense(np.tensordot(windows, matrices, (0, 1)))
