@@ -162,7 +162,7 @@ def _samples(
 def _scores(mixed: SameTimeFit, step: np.ndarray, kept: Collection[int]) -> np.ndarray:
     """(curve, p, cell) the columns, less what random effects explain of them, times the residual.
 
-    The residual is what the `step` leaves, less the predicted random effects of all but `kept` factors.
+    The residual is what the `step` leaves, less the predictions of all but the `kept` factors.
     """
     part, (p, n_cells) = mixed.part, mixed.evaluation.coefficients.shape
     grams = part.grams.transpose(0, 2, 3, 1)

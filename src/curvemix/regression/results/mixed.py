@@ -228,7 +228,8 @@ class MixedResult(RegressionResult):
             is_factor = tier < len(mixed.structure.factors)
             products = mixed.structure.products[tier] if is_factor else np.ones((1, 1))
             variances[name] = np.tensordot(mixed.pointwise_covariance(tier, t), products)
-        family, noise = self.model.problem.family, mixed.noise_variances(t)
+        family = self.model.problem.family
+        noise: np.ndarray | float = mixed.noise_variances(t)
         if not family.gaussian:
             # On the link scale: the logistic variance, or that of a log count at the mean count.
             noise = np.pi**2 / 3 if family.name == "binomial" else np.log1p(1 / family.count)
