@@ -109,3 +109,9 @@ def test_batches_of_cells_change_nothing(kind, monkeypatch):
     whole = cm.fmm("y ~ (1 | id)", data).icc()
     monkeypatch.setattr(pointwise, "_BATCH", 3000)
     assert_allclose(cm.fmm("y ~ (1 | id)", data).icc().icc, whole.icc, atol=1e-3)
+
+
+def test_tests_rest_on_the_fit_that_the_influence_curves_describe():
+    model = cm.fmm("y ~ x + (1 | id)", study("irregular")).model
+    light = model.fit.sampling.light @ model.problem.bin_rows.T
+    assert_allclose(model.local.base + model.local.influence.sum(axis=0), light, atol=1e-6)

@@ -60,8 +60,9 @@ def fit_same_time(problem: Problem, options: RandomOptions, errors: str) -> Regr
         rows=problem.mean_rows(cells),
     )
     smooth, light = smooth_cells(problem, mixed, point.fit, problem.smoothing)
-    mixed = replace(mixed, smoothed=smooth.coefficients - mixed.pilot, light=light.coefficients)
     samples, overlap = _samples(problem, mixed, light)
+    base = light.coefficients - samples[0].influence.sum(axis=0)
+    mixed = replace(mixed, smoothed=smooth.coefficients - mixed.pilot, base=base)
     sampling = problem.sampling(smooth.coefficients, light.coefficients, samples, None, overlap)
     fit = Fit.of(problem, sampling, smooth.smoothing, smooth.edf, point.fit.scale, errors)
     return RegressionModel(problem, fit, mixed, first_stage=samples[0])

@@ -26,8 +26,8 @@ class SameTimeFit(MixedFit):
     """(cell,) mean time of each one's points."""
     rows: np.ndarray
     """(cell, K) mean of the modes over those points."""
-    light: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """The lightly smoothed coefficients."""
+    base: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """The light fit less the sum of the units' influences, which a test adds back."""
 
     @property
     def part(self) -> CellPart:
@@ -37,7 +37,7 @@ class SameTimeFit(MixedFit):
 
     @property
     def unsmoothed(self) -> np.ndarray:
-        return self.light
+        return self.base
 
     def log_scaling(self, problem: Problem) -> float:
         return self.cells.size * float(np.linalg.slogdet(problem.columns.transform)[1])
