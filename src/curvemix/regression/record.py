@@ -11,7 +11,7 @@ import numpy as np
 
 from curvemix.inference.infer import Functional, Sample, Sampling
 from curvemix.inference.scores import LocalFit
-from curvemix.linalg.bases import Subspace
+from curvemix.linalg.bases import Basis, Subspace
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.chunks import each
 from curvemix.linalg.regressors import Points, combine_channels
@@ -110,16 +110,15 @@ class RegressionModel:
         problem = self.problem
         if self.mixed is None or self.first_stage is None:
             return local_least_squares(problem, self.fit.sampling.light - problem.unshifted(0))
-        unsmoothed = self.mixed.pilot + self.mixed.evaluation.coefficients
         residuals = None
         if problem.family.gaussian:
             subtract = partial(_less, *self.fitted_curves(own_curves=True))
             residuals = lambda: each(subtract, problem.points())  # noqa: E731
         return local_first_stage(
-            problem, problem.unshifted(unsmoothed), self.first_stage, residuals
+            problem, problem.unshifted(self.mixed.unsmoothed), self.first_stage, residuals
         )
 
-    def fitted_curves(self, own_curves: bool = False) -> tuple[Subspace, dict[int, np.ndarray]]:
+    def fitted_curves(self, own_curves: bool = False) -> tuple[Basis, dict[int, np.ndarray]]:
         """A basis, and for each channel what multiplies it in each curve's fit, on the link scale.
 
         Random curves of groups are included, and with `own_curves` each curve's own.
@@ -140,5 +139,5 @@ class RegressionModel:
             yield Block(rows, t, (y,)), self.problem.family.inverse_link(link)
 
 
-def _less(basis: Subspace, curves: dict[int, np.ndarray], points: Points) -> Points:
+def _less(basis: Basis, curves: dict[int, np.ndarray], points: Points) -> Points:
     return points._replace(y=points.y - combine_channels(points, basis, curves))
