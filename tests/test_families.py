@@ -174,7 +174,6 @@ SEPARATED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The outcomes come in long runs")
 @pytest.mark.parametrize("case", SEPARATED)
 def test_separation_gives_a_finite_fit_and_a_warning(fit_either, case):
     y, terms, message = SEPARATED[case]

@@ -21,6 +21,8 @@ from curvemix.regression.problem import Problem
 
 # Cross-products held for curves with gaps, in numbers.
 MAX_CELLS = 4 * 10**8
+# A family's passes hold several arrays of this size.
+MAX_WORKING_CELLS = 5 * 10**7
 
 
 def check_size(problem: Problem, structure: Structure) -> None:
@@ -28,7 +30,16 @@ def check_size(problem: Problem, structure: Structure) -> None:
     counts, width = problem.design.counts, structure.n_channels * structure.joint.size
     n_general = np.count_nonzero(~structure.separable)
     serial = structure.options.residual == "ar1"
-    if n_general * width * max(width, counts.max() * serial) > MAX_CELLS:
+    if not problem.family.gaussian:
+        modes = structure.n_channels * structure.modes.size
+        if len(counts) * width * modes > MAX_WORKING_CELLS:
+            raise ModelError(
+                f"{len(counts):,} curves x {width} basis functions x {modes} random modes "
+                f"exceed the limit of {MAX_WORKING_CELLS:,} for binary and count "
+                "curves. Use a smaller basis or random_basis, sum the curves of each participant "
+                "and condition, or use fosr with cluster=."
+            )
+    elif n_general * width * max(width, counts.max() * serial) > MAX_CELLS:
         raise ModelError(
             f"{n_general} curves with {width} basis functions are too many for this covariance "
             "model. Use a smaller basis."

@@ -156,7 +156,7 @@ class Evaluation:
 
         It starts from `spread` times the fixed effects' relative covariance, plus `weight` times
         the outer product of (coefficients, -1). The coefficients are this fit's, or else `at`.
-        With two right-hand sides, the response is their sum with weights `sides`; by default,
+        A working model has two right-hand sides, summed with weights `sides`; by default,
         the pass differentiates the criterion.
         """
         results, coefficients = [], self.coefficients if at is None else at
@@ -166,7 +166,7 @@ class Evaluation:
             theta = to_blocks(coefficients, part.n_blocks)[None, ..., None]
             second = spread * regroup(self.inverse, part.n_blocks) + weight * theta * theta.mT
             mix, ends = np.ones(1), np.ones((1, 1))
-            if isinstance(part, GeneralPart) and part.n_sides == 2:
+            if not self.likelihood.profiled:
                 mix = np.array(sides or (0.0, 1.0))
                 ends = np.outer(mix, mix) if sides else np.diag([-1.0, 1.0])
             ends = np.broadcast_to(weight * ends, (1, part.n_blocks, *ends.shape))
