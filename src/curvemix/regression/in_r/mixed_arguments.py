@@ -107,7 +107,7 @@ def working_arguments(problem: Problem, mixed: MixedFit) -> dict[str, Any]:
 
     def columns(points: Points) -> Columns:
         link = combine_channels(points, joint, curves)
-        return {"link": link, "variance": link_variance(points, joint, covariance)}
+        return {"link": link, "variance": link_variance(points, mixed.structure.modes, covariance)}
 
     long = long_columns(problem, ((own, columns(own)) for own, _ in problem.design.points()))
     return {"link": long["link"], "variance": long["variance"]}

@@ -24,16 +24,19 @@ from curvemix.regression.mixed.errors import average_covariances, first_stage_sa
 from curvemix.regression.mixed.laplace import fit_laplace
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.optimise import minimise
-from curvemix.regression.mixed.parts import GeneralPart
 from curvemix.regression.mixed.proxy import completed, sampled, standing_in
 from curvemix.regression.mixed.record import MixedFit
 from curvemix.regression.mixed.structure import RandomOptions, Structure, build_structure
+from curvemix.regression.mixed.working import WorkingPart
 from curvemix.regression.problem import Problem
 from curvemix.regression.record import Fit, RegressionModel
 
 
 def fit_first_stage(problem: Problem, options: RandomOptions) -> tuple[Problem, MixedFit]:
     """Estimate the covariance. A family's problem comes back linearised at the fit."""
+    if problem.design.channels and not problem.family.gaussian:
+        # Weighting across times would estimate the coupling of the fast parts alone.
+        options = replace(options, residual="white")
     structure = build_structure(problem, options)
     check_size(problem, structure)
     with Progress("Estimating the covariance") as tick:
@@ -114,8 +117,8 @@ def smooth_stage(
     averages = average_covariances(fit.roots, q)
     n_factors = len(likelihood.parts[0].tiers) - 1
     part, weight = likelihood.parts[0], 1.0
-    if isinstance(part, GeneralPart) and not likelihood.profiled:
-        weight = part.grams[:, 0, 0, 0].sum() / likelihood.n_points
+    if isinstance(part, WorkingPart):
+        weight = part.total_weight / likelihood.n_points
     pointwise = 1 + weight * sum(float(average[0, 0]) for average in averages[n_factors:])
     n_points = max(problem.design.counts.mean(), q)
     roots = [
