@@ -154,3 +154,14 @@ def test_documented_examples():
     plt.close("all")
     assert scope["classic"].covariance["subject"].dimension == 8
     assert scope["boot"].n_failed == 0
+
+
+@pytest.mark.parametrize("seed", [12, 17, 49])
+def test_smooth_trials_with_little_noise_converge(seed):
+    """Their spectrum ends abruptly, so the observed information can be all but singular."""
+    rng, t, ids = np.random.default_rng(seed), np.linspace(0, 1, 101), np.arange(600) // 60
+    waves = np.array([np.sin(2 * np.pi * (j // 2 + 1) * t + j % 2 * np.pi / 2) for j in range(16)])
+    y = rng.normal(size=(600, 16)) @ waves + 0.1 * rng.normal(size=(600, 101))
+    y += seed % 2 * 0.3 * (rng.normal(size=(10, 16)) @ waves)[ids]
+    data = cm.Curves.from_arrays({"y": y}, t, {"id": ids, "x": np.arange(600) % 2.0})
+    assert cm.fmm("y ~ x + (1 | id)", data).diagnostics.optimiser.predicted_gain < 1e-4

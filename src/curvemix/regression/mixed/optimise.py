@@ -296,6 +296,11 @@ def _converge(
         if better is not None:
             point = better
             continue
+        # The observed information is a difference, which can be all but singular when the model
+        # is rough. It then promises what no step delivers, and the expected one has to judge.
+        if promised > tolerance:
+            gradient = search.gradient(point)
+            promised = min(promised, gradient @ search.inverse_hessian(point, False) @ gradient / 2)
         if promised > _ROUNDING_TOLERANCE + 10 * tolerance + 1e3 * blur:
             break
         reason = "predicted gain below tolerance" if promised < tolerance else "no step gains more"
