@@ -16,6 +16,7 @@ from curvemix.linalg.residuals import project_blocks, weighted_grams
 from curvemix.regression.mixed.likelihood import Likelihood
 from curvemix.regression.mixed.parts import CompletePart, GeneralPart, Part
 from curvemix.regression.mixed.serial import SerialProducts
+from curvemix.regression.mixed.short import ShortPart, short_columns
 from curvemix.regression.mixed.structure import Structure
 from curvemix.regression.problem import Problem
 
@@ -28,8 +29,13 @@ MAX_WORKING_CELLS = 5 * 10**7
 def check_size(problem: Problem, structure: Structure) -> None:
     """Refuse cross-products that would not fit in memory, and too few points for the model."""
     counts, width = problem.design.counts, structure.n_channels * structure.joint.size
-    n_general = np.count_nonzero(~structure.separable)
+    general, short = ~structure.separable, _short(problem, structure)
+    n_general = np.count_nonzero(general)
+    # Short curves keep a row for each point, unless a crossed factor ties them all together.
+    streamed = short & (not structure.crossed)
+    held = np.count_nonzero(streamed) * counts[short].max(initial=0)
     serial = structure.options.residual == "ar1"
+    held += np.count_nonzero(general & ~streamed) * max(width, counts.max() * serial)
     if not problem.family.gaussian:
         modes = structure.n_channels * structure.modes.size
         if len(counts) * width * modes > MAX_WORKING_CELLS:
@@ -39,7 +45,7 @@ def check_size(problem: Problem, structure: Structure) -> None:
                 "curves. Use a smaller basis or random_basis, sum the curves of each participant "
                 "and condition, or use fosr with cluster=."
             )
-    elif n_general * width * max(width, counts.max() * serial) > MAX_CELLS:
+    elif width * held > MAX_CELLS:
         raise ModelError(
             f"{n_general} curves with {width} basis functions are too many for this covariance "
             "model. Use a smaller basis."
@@ -48,19 +54,12 @@ def check_size(problem: Problem, structure: Structure) -> None:
         raise ModelError("residual='ar1' needs curves with several points. Use 'white'.")
 
 
-def general_grams(
-    blocks: Iterable[tuple[Points, tuple[np.ndarray, ...]]], n_curves: int, basis: Basis
-) -> np.ndarray:
-    """(curve, 1, column, column) cross-products of each channel times the basis, then of `sides`.
-
-    Each block comes with its sides: any further right-hand sides, before the response itself.
-    """
+def general_grams(blocks: Iterable[Points], n_curves: int, basis: Basis) -> np.ndarray:
+    """(curve, 1, column, column) cross-products of each channel times the basis, then of y."""
     grams, size, projector = np.zeros(0), basis.size, Projector(basis)
-    for (rows, t, y, channels), further in blocks:
-        sides = [zero_filled(side) for side in (*further, y)]
-        width = len(channels) * size
+    for rows, t, y, channels in blocks:
         if not grams.size:
-            grams = np.empty((n_curves, width + len(sides), width + len(sides)))
+            grams = np.empty((n_curves, *2 * [len(channels) * size + 1]))
         unit = (~np.isnan(y)).astype(float) if channels[0] is None else channels[0]
         spans = [slice(c * size, (c + 1) * size) for c in range(len(channels))]
         for c, d in combinations_with_replacement(range(len(channels)), 2):
@@ -68,18 +67,30 @@ def general_grams(
             grams[rows, spans[c], spans[d]] = grams[rows, spans[d], spans[c]] = weighted_grams(
                 basis, t, weights
             )
-        for i, side in enumerate(sides, width):
-            for span, channel in zip(spans, channels, strict=True):
-                grams[rows, i, span] = grams[rows, span, i] = projector(t, times(side, channel))
-            for j, other in enumerate(sides, width):
-                grams[rows, i, j] = np.vecdot(side, other)
+        y = zero_filled(y)
+        for span, channel in zip(spans, channels, strict=True):
+            grams[rows, -1, span] = grams[rows, span, -1] = projector(t, times(y, channel))
+        grams[rows, -1, -1] = np.vecdot(y, y)
     return grams[:, None]
+
+
+def _short(problem: Problem, structure: Structure) -> np.ndarray:
+    """Mask of the curves whose participant has none with as many points as there are modes."""
+    long = structure.separable | (problem.design.counts >= structure.modes.size)
+    long |= structure.options.residual == "ar1"
+    if not structure.factors:
+        return ~long
+    groups = structure.tiers[-2].groups
+    return (np.bincount(groups, long) == 0)[groups]
 
 
 def gaussian_likelihood(problem: Problem, structure: Structure, pilot: np.ndarray) -> Likelihood:
     """The likelihood of what the `pilot` coefficients leave of the response."""
     equations, joint, counts = problem.equations, structure.joint, problem.design.counts
-    split, whole = np.flatnonzero(structure.separable), np.flatnonzero(~structure.separable)
+    short = _short(problem, structure)
+    split, few, whole = map(
+        np.flatnonzero, (structure.separable, short, ~(structure.separable | short))
+    )
     parts: list[Part] = []
     if len(split):
         blocks = each(lambda points: points.block, problem.residual_points(pilot, split))
@@ -87,13 +98,17 @@ def gaussian_likelihood(problem: Problem, structure: Structure, pilot: np.ndarra
         tiers = [tier.take(split) for tier in structure.tiers]
         energy = len(problem.times) * problem.spectrum.energy
         parts.append(CompletePart(split, tiers, energy, sums.products, sums.squares))
+    if len(few):
+        columns = short_columns(problem.residual_points(pilot, few), counts[few], joint)
+        tiers = [tier.take(few) for tier in structure.tiers]
+        parts.append(ShortPart(few, tiers, columns, structure.span))
     if len(whole):
         residuals, serial = problem.residual_points(pilot, whole), None
         if structure.options.residual == "ar1":
             serial = SerialProducts.of(residuals, counts, joint)
             grams = (serial.columns.mT @ serial.columns)[:, None]
         else:
-            grams = general_grams(((points, ()) for points in residuals), len(whole), joint)
+            grams = general_grams(residuals, len(whole), joint)
         tiers = [tier.take(whole) for tier in structure.tiers]
         parts.append(GeneralPart(whole, tiers, grams, structure.span, serial))
     unidentified = null_projector(equations.normal, equations.active)

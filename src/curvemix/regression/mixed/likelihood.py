@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import add
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from curvemix.linalg.mode_blocks import add_mode_diagonal, from_blocks, regroup,
 from curvemix.regression.mixed.elimination import Pairs, Reversal, Sweep
 from curvemix.regression.mixed.parts import GeneralPart, Part, Reduction
 from curvemix.regression.mixed.serial import SerialProducts
+from curvemix.regression.mixed.streaming import OnDemand, pieces, too_many_to_hold
 
 # Noise below this share of the residual variance is lost in rounding, so it is held there.
 _NOISE_FLOOR = 1e-7
@@ -56,28 +57,41 @@ class Likelihood:
         part = self.parts[0]
         return part.serial if isinstance(part, GeneralPart) else None
 
+    def in_pieces(self) -> Likelihood:
+        """The same likelihood, taken a few participants at a time where that helps."""
+        return replace(self, parts=[piece for part in self.parts for piece in pieces(part)])
+
     def sweep(
         self, roots: list[np.ndarray], memory: float | None = None
-    ) -> tuple[list[Reduction], list[Sweep]]:
+    ) -> tuple[Sequence[Reduction], Sequence[Sweep]]:
         """Integrate out all random curves. A root after the factors' is for the curves' own."""
-        n_factors = len(self.parts[0].tiers) - 1
+        n_factors, count = len(self.parts[0].tiers) - 1, len(self.parts)
         curve_root = roots[-1] if len(roots) > n_factors else None
-        reductions = [part.reduce(curve_root, memory) for part in self.parts]
-        return reductions, [
-            Sweep(part.layout, reduction.pairs, [part.conform(root) for root in roots[:n_factors]])
-            for part, reduction in zip(self.parts, reductions, strict=True)
-        ]
+        keep = lru_cache(1 if too_many_to_hold(self.parts) else None)
 
-    def normal_equations(self, sweeps: list[Sweep]) -> tuple[np.ndarray, np.ndarray, float]:
+        @keep
+        def reduction(position: int) -> Reduction:
+            return self.parts[position].reduce(curve_root, memory)
+
+        @keep
+        def sweep(position: int) -> Sweep:
+            part = self.parts[position]
+            own = [part.conform(root) for root in roots[:n_factors]]
+            return Sweep(part.layout, reduction(position).pairs, own)
+
+        return OnDemand(reduction, count), OnDemand(sweep, count)
+
+    def normal_equations(self, sweeps: Iterable[Sweep]) -> tuple[np.ndarray, np.ndarray, float]:
         """X'V^-1 X in blocks, X'V^-1 y as (p, K), and y'V^-1 y."""
         n_blocks = min(part.n_blocks for part in self.parts)
         n_terms = self.parts[0].tiers[-1].weights.shape[1]
-        xx, xy, yy = zip(*(sweep.reduced() for sweep in sweeps), strict=True)
-        return (
-            reduce(add, (regroup(each[0], n_blocks) for each in xx)),
-            reduce(add, (from_blocks(each[0, ..., -1], n_terms) for each in xy)),
-            float(sum(each[..., -1, -1].sum() - each[..., :-1, :-1].sum() for each in yy)),
-        )
+        normal, rhs, total = np.zeros(1), np.zeros(1), 0.0
+        for sweep in sweeps:
+            xx, xy, yy = sweep.reduced()
+            normal = normal + regroup(xx[0], n_blocks)
+            rhs = rhs + from_blocks(xy[0, ..., -1], n_terms)
+            total += float(yy[..., -1, -1].sum() - yy[..., :-1, :-1].sum())
+        return normal, rhs, total
 
     @cached_property
     def _hidden(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -109,12 +123,11 @@ class Evaluation:
     ) -> None:
         self.likelihood, self.roots, self.memory = likelihood, roots, memory
         self.reductions, self.sweeps = likelihood.sweep(roots, memory)
-        log_determinant = sum(each.log_determinant for each in self.reductions)
-        log_determinant += sum(each.log_determinant for each in self.sweeps)
-        normal, rhs, total = likelihood.normal_equations(self.sweeps)
+        self.log_determinant = 0.0
+        normal, rhs, total = likelihood.normal_equations(self._forward())
+        log_determinant = self.log_determinant
         if likelihood.penalty is not None:
             normal = add_mode_diagonal(normal, likelihood.penalty)
-        self.log_determinant = log_determinant
         inverse, fixed_determinant = likelihood.invert(normal)
         self.inverse = inverse
         """(X'V^-1 X)^-1 in blocks."""
@@ -140,6 +153,12 @@ class Evaluation:
             + df * (1 + np.log(2 * np.pi * self.scale))
         )
 
+    def _forward(self) -> Iterator[Sweep]:
+        """The sweeps, with their log-determinants summed on the way: a second pass may cost."""
+        for reduction, sweep in zip(self.reductions, self.sweeps, strict=True):
+            self.log_determinant += reduction.log_determinant + sweep.log_determinant
+            yield sweep
+
     def __reduce__(self) -> tuple[type[Evaluation], tuple[object, ...]]:
         # The reductions hold closures, which cannot be pickled, and are quickly made again.
         return Evaluation, (self.likelihood, self.roots, self.memory)
@@ -151,7 +170,7 @@ class Evaluation:
         complete: bool = True,
         at: np.ndarray | None = None,
         sides: tuple[float, float] | None = None,
-    ) -> list[tuple[list[Reversal], Pairs]]:
+    ) -> Sequence[tuple[list[Reversal], Pairs]]:
         """Each part's backward pass: a reversal per tier, and the moments between tiers.
 
         It starts from `spread` times the fixed effects' relative covariance, plus `weight` times
@@ -159,47 +178,56 @@ class Evaluation:
         A working model has two right-hand sides, summed with weights `sides`; by default,
         the pass differentiates the criterion.
         """
-        results, coefficients = [], self.coefficients if at is None else at
-        for part, reduction, sweep in zip(
-            self.likelihood.parts, self.reductions, self.sweeps, strict=True
-        ):
-            theta = to_blocks(coefficients, part.n_blocks)[None, ..., None]
-            second = spread * regroup(self.inverse, part.n_blocks) + weight * theta * theta.mT
-            mix, ends = np.ones(1), np.ones((1, 1))
-            if not self.likelihood.profiled:
-                mix = np.array(sides or (0.0, 1.0))
-                ends = np.outer(mix, mix) if sides else np.diag([-1.0, 1.0])
-            ends = np.broadcast_to(weight * ends, (1, part.n_blocks, *ends.shape))
-            outer = [second, -weight * theta * mix, ends]
-            if part.n_blocks > 1:
-                outer = [stack_innermost(each) for each in outer]
-            own_curves = len(self.roots) > len(sweep.removals)
-            reversals, moments = sweep.reverse(outer, complete or own_curves)
-            if own_curves:
-                reversals.append(reduction.reverse(moments))
-            results.append((reversals, moments))
-        return results
+        parts, coefficients = self.likelihood.parts, self.coefficients if at is None else at
+        backward = partial(self._backward, spread, weight, complete, coefficients, sides)
+        passes = OnDemand(backward, len(parts))
+        return passes if too_many_to_hold(parts) else list(passes)
+
+    def _backward(
+        self,
+        spread: float,
+        weight: float,
+        complete: bool,
+        coefficients: np.ndarray,
+        sides: tuple[float, float] | None,
+        position: int,
+    ) -> tuple[list[Reversal], Pairs]:
+        part, sweep = self.likelihood.parts[position], self.sweeps[position]
+        theta = to_blocks(coefficients, part.n_blocks)[None, ..., None]
+        second = spread * regroup(self.inverse, part.n_blocks) + weight * theta * theta.mT
+        mix, ends = np.ones(1), np.ones((1, 1))
+        if not self.likelihood.profiled:
+            mix = np.array(sides or (0.0, 1.0))
+            ends = np.outer(mix, mix) if sides else np.diag([-1.0, 1.0])
+        ends = np.broadcast_to(weight * ends, (1, part.n_blocks, *ends.shape))
+        outer = [second, -weight * theta * mix, ends]
+        if part.n_blocks > 1:
+            outer = [stack_innermost(each) for each in outer]
+        own_curves = len(self.roots) > len(sweep.removals)
+        reversals, moments = sweep.reverse(outer, complete or own_curves)
+        if own_curves:
+            reversals.append(self.reductions[position].reverse(moments))
+        return reversals, moments
 
     @cached_property
-    def _reversed(self) -> list[tuple[list[Reversal], Pairs]]:
-        serial = self.memory is not None
-        passes = self.reverse(self.likelihood.reml, self._weight, serial)
-        # The moments are large, and only serial correlation reads them again.
-        return [(reversals, moments if serial else {}) for reversals, moments in passes]
+    def _reversed(self) -> tuple[list[Reversal], Pairs]:
+        serial, kept = self.memory is not None, {}
+        tiers: list[list[tuple[np.ndarray, ...]]] = [[] for _ in self.roots]
+        for reversals, moments in self.reverse(self.likelihood.reml, self._weight, serial):
+            # The moments are large, and only serial correlation reads them again.
+            kept = moments if serial else {}
+            for tier, own, root in zip(tiers, reversals, self.roots, strict=True):
+                fields = (_conform(each, len(root)).copy() for each in (own.precision, own.scatter))
+                tier.append((*fields, own.counts))
+        return [Reversal(*map(np.concatenate, zip(*tier, strict=True))) for tier in tiers], kept
 
-    @cached_property
+    @property
     def reversals(self) -> list[Reversal]:
         """For each tier, over all parts, in the block form of its covariance."""
-        joined = []
-        for a, root in enumerate(self.roots):
-            pieces = [reversals[a] for reversals, _ in self._reversed]
-            precision = np.concatenate([_conform(each.precision, len(root)) for each in pieces])
-            scatter = np.concatenate([_conform(each.scatter, len(root)) for each in pieces])
-            joined.append(Reversal(precision, scatter, np.concatenate([p.counts for p in pieces])))
-        return joined
+        return self._reversed[0]
 
     def memory_gradient(self) -> float:
         """Derivative of the criterion with respect to the log time constant."""
         serial, layout = self.likelihood.serial, self.likelihood.parts[0].layout
         assert serial is not None and self.memory is not None
-        return serial.slope(self.memory, layout.scatter(self._reversed[0][1]))
+        return serial.slope(self.memory, layout.scatter(self._reversed[1]))

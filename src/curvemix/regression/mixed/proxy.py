@@ -11,8 +11,11 @@ from curvemix.linalg.mode_blocks import null_projector
 from curvemix.regression.mixed.elimination import Tier
 from curvemix.regression.mixed.likelihood import Likelihood
 from curvemix.regression.mixed.parts import CompletePart, GeneralPart, Part
+from curvemix.regression.mixed.short import ShortPart
+from curvemix.regression.mixed.streaming import outermost_groups
 
-_SAMPLE = 300
+# With fewer complete participants than this, an evaluation is no cheaper.
+_COMPLETE_SAMPLE = 300
 
 
 def completed(
@@ -24,21 +27,23 @@ def completed(
         if isinstance(part, CompletePart):
             products[part.rows], squares[part.rows] = part.products, part.squares
             continue
-        assert isinstance(part, GeneralPart)
-        gram, seen = part.grams[:, 0, :-1, :-1], part.grams[:, 0, :-1, -1:]
+        assert isinstance(part, GeneralPart | ShortPart)
+        grams = part.grams[:, 0]
+        gram, seen = grams[:, :-1, :-1], grams[:, :-1, -1:]
         ridge = energy[0] * (1e-6 + 0.1 * np.linspace(0, 1, len(energy)) ** 2)
         curves = np.linalg.solve(add_diagonal(gram, ridge), seen)
         filled = (energy[:, None] * curves - gram @ curves)[..., 0]
         products[part.rows] = seen[..., 0] + filled
-        squares[part.rows] = part.grams[:, 0, -1, -1] + np.vecdot(filled, curves[..., 0])
+        squares[part.rows] = grams[:, -1, -1] + np.vecdot(filled, curves[..., 0])
     return CompletePart(np.arange(len(counts)), tiers, energy, products, squares)
 
 
 def sampled(part: Part) -> Part:
-    """A few hundred of the outermost groups, if there are many times more."""
-    outer = part.tiers[-2] if len(part.tiers) > 1 else None
-    groups = np.arange(len(part.rows)) if outer is None else outer.groups
-    stride = (groups.max() + 1) // _SAMPLE
+    """Some of the outermost groups, if there are many times more."""
+    groups = outermost_groups(part)
+    count = groups.max() + 1
+    # The sample's error costs exact steps, and its size costs rough ones, so it grows slowly.
+    stride = count // _COMPLETE_SAMPLE if isinstance(part, CompletePart) else int(np.cbrt(count))
     if stride < 4:
         return part
     own = np.flatnonzero(groups % stride == 0)
