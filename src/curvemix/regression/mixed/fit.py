@@ -45,6 +45,7 @@ def fit_first_stage(problem: Problem, options: RandomOptions) -> tuple[Problem, 
             pilot = plain.coefficients
             likelihood = gaussian_likelihood(problem, structure, pilot)
             proxy = _proxy(problem, structure, likelihood)
+            likelihood = likelihood.in_pieces()
             point, record = minimise(likelihood, structure.templates, tick=tick, proxy=proxy)
         else:
             problem, plain = fit_generalised(problem)
