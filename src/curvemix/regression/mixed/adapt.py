@@ -17,6 +17,7 @@ from curvemix.regression.mixed.elimination import Removal, Reversal, Tier
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.parts import CompletePart, GeneralPart
 from curvemix.regression.mixed.posterior import Posterior
+from curvemix.regression.mixed.short import ShortPart
 
 _MODES, _STEPS, _PRIOR_GROUPS = 15, 20, 4.0
 # The correction is learned from a sample of participants with about this many curves.
@@ -79,9 +80,9 @@ def _leading_likelihood(
         own = np.flatnonzero(chosen[part.rows])
         fitted = part.tiers[-1].weights[own] @ fit.coefficients
         rows.append(part.rows[own])
-        if isinstance(part, GeneralPart):
+        if isinstance(part, GeneralPart | ShortPart):
             grams = part.grams[own]
-            if part.serial is not None and fit.memory is not None:
+            if isinstance(part, GeneralPart) and part.serial and fit.memory is not None:
                 grams = part.serial.take(own).at(fit.memory)[0]
             grams = grams[:, :, posterior.span]
             products = grams[..., -1:] - grams[..., : fitted.shape[1]] @ fitted[:, None, :, None]
