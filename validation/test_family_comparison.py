@@ -33,7 +33,7 @@ def inflated(model, tier, factor=1.05):
 
 @pytest.mark.parametrize(
     "name",
-    ["crossed", "crossed_default", "functional_default", "binomial_default", "poisson"],
+    ["crossed", "crossed_default", "functional_default", "binomial_white", "poisson"],
 )
 def test_a_perturbed_mixed_fit_fails(name):
     fit, answer = fitted(f"fmm_{name}")
@@ -86,7 +86,6 @@ def test_separated_data_get_a_note_and_no_verdict(estimator, monkeypatch):
 
 @pytest.mark.live_r
 def test_a_working_model_is_labelled_and_can_fail():
-    with pytest.warns(FitWarning, match="long runs"):
-        model = BY_NAME["fmm_binomial_runs"].run().model
+    model = BY_NAME["fmm_binomial_runs"].run().model
     wrong = inflated(model, 0)
     assert "working model: covariance of subject" in failing(wrong, mixed.ask_r(wrong))

@@ -50,6 +50,7 @@ def of(family, *sizes, **options):
 
 
 BINOMIAL, POISSON = {"family": "binomial"}, {"family": "poisson", "offset": "known"}
+WHITE = {"residual": "white"}
 
 CASES = [
     classic("crossed", CROSSED, partial(study, 12, 8, 8), **SMALL),
@@ -71,7 +72,7 @@ CASES = [
     ),
     classic("binomial", SUBJECT, of("binomial", 16, 6), **SMALL | BINOMIAL | {"basis": 4}),
     classic("poisson", SUBJECT, of("poisson", 12, 3), **SMALL | POISSON | {"basis": 4}),
-    case("binomial_default", CROSSED, of("binomial", 8, 6, 12), basis=6, **BINOMIAL),
+    case("binomial_white", CROSSED, of("binomial", 8, 6, 12), basis=6, **WHITE | BINOMIAL),
     case(
         "binomial_trials",
         "y ~ const(age) + x + (1 | subject)",
@@ -80,7 +81,10 @@ CASES = [
         trials="n",
         **BINOMIAL,
     ),
-    case("poisson_default", SUBJECT, of("poisson", 8, 4), basis=6, **POISSON),
+    case("poisson_white", SUBJECT, of("poisson", 8, 4), basis=6, **WHITE | POISSON),
+    replace(
+        case("poisson_default", CROSSED, of("poisson", 8, 4), basis=6, **POISSON), live_only=True
+    ),
     replace(
         case("binomial_runs", SUBJECT, of("runs", 10, 6, 24), basis=6, **BINOMIAL), live_only=True
     ),
