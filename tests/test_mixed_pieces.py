@@ -75,5 +75,5 @@ def test_a_curve_predictor_leaves_out_curves_own_deviations():
 
 def test_too_many_binary_curves_are_refused(monkeypatch):
     monkeypatch.setattr(curve_products, "MAX_WORKING_CELLS", 100)
-    with pytest.raises(cm.ModelError, match="exceed the limit.*smaller basis"):
+    with pytest.raises(cm.ModelError, match=r"exceed the limit.*smaller basis"):
         cm.fmm("y ~ x + (1 | id)", binary(np.zeros((40, 12))), family="binomial")

@@ -209,8 +209,9 @@ def fmm(
         errors: ``"robust"`` takes participants as the units, whether or not the covariance model
             is right. ``"model"`` trusts it, as lme4 does. By default, robust for the smooth
             covariance and model-based for the unstructured one with a Gaussian response.
-        family, offset, trials: As in `fosr`. Binary and count curves are fitted by the Laplace
-            approximation to the likelihood, and have participant-specific coefficients.
+        family, offset, trials: As in `fosr`. Binary and count curves have coefficients that are
+            specific to a participant and averaged over trials. They have a likelihood only with
+            ``residual="white"``.
         compare_r: Also refit in R, and keep the outcome as ``comparison``.
 
     >>> from curvemix import simulate

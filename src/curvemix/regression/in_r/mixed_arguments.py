@@ -14,6 +14,7 @@ from curvemix.regression.mixed.elimination import Tier
 from curvemix.regression.mixed.laplace import link_variance
 from curvemix.regression.mixed.record import MixedFit
 from curvemix.regression.mixed.structure import Structure
+from curvemix.regression.mixed.working import WorkingPart
 from curvemix.regression.problem import Problem
 
 Columns = dict[str, np.ndarray | None]
@@ -101,7 +102,9 @@ def _term(mixed: MixedFit, component: Component, n_curves: int) -> dict[str, Any
 def working_arguments(problem: Problem, mixed: MixedFit) -> dict[str, Any]:
     """The fitted link at every point, and its posterior variance, which set a working model."""
     fit, joint = mixed.posterior.fit, mixed.structure.joint
-    covariance = fit.reductions[0].spread(fit.reverse(0, 0)[0][1], False)
+    (part,) = fit.likelihood.parts
+    assert isinstance(part, WorkingPart)
+    covariance = part.random_covariance(fit)
     assert problem.own_curves is not None
     curves = problem.own_curves[1]
 

@@ -112,8 +112,7 @@ def fit_laplace(
         share = max(share / 2, 0.2) if change > previous else min(1.5 * share, 1.0)
         length = np.linalg.norm(step, axis=1, keepdims=True)
         curves = curves + share * step * np.minimum(1, _LONGEST_STEP / (length + 1e-300))
-        moments = point.fit.reverse(0, 0)[0][1]
-        spread = reduction.spread(moments, False)
+        spread = part.random_covariance(point.fit)
         covariance = spread if covariance is None else covariance + share * (spread - covariance)
     if found is not None:
         return found

@@ -30,8 +30,6 @@ class Reduction:
     whiten: Callable[[np.ndarray, bool], np.ndarray]
     """From (curve, column) fitted coefficients, each curve's B'V^-1 (y - B fitted). The flag
     says to use the last right-hand side as y, not the sum of them."""
-    spread: Callable[[Pairs, bool], np.ndarray]
-    """From covariances between tiers, each curve's; the flag includes its own deviation."""
 
 
 @dataclass(frozen=True)
@@ -155,12 +153,7 @@ class CompletePart(Part):
             pulls = fitted * self.energy
             return np.multiply(np.subtract(self.products, pulls, out=pulls), kept, out=pulls)
 
-        def spread(moments: Pairs, own_curves: bool) -> np.ndarray:
-            shared = self.layout.scatter(moments)[..., 0, 0]
-            total = shared * kept**2 + variance * kept if own_curves else shared
-            return total[..., None] * np.eye(self.n_blocks)
-
-        return Reduction(pairs, -n * float(np.log(kept).sum()), reverse, whiten, spread)
+        return Reduction(pairs, -n * float(np.log(kept).sum()), reverse, whiten)
 
 
 @dataclass(frozen=True)
@@ -172,8 +165,6 @@ class GeneralPart(Part):
     curve_span: slice
     """The columns of a curve's own deviation."""
     serial: SerialProducts | None = None
-    n_sides: int = 1
-    """With 2, a shift d precedes the response less d, and the criterion loses d'V^-1 d."""
 
     @property
     def n_blocks(self) -> int:
@@ -185,7 +176,7 @@ class GeneralPart(Part):
 
     def _span(self, tier: Tier | None) -> slice:
         width = self.grams.shape[-1]
-        return slice(width - self.n_sides, width) if tier is None else tier.span
+        return slice(width - 1, width) if tier is None else tier.span
 
     def _take(self, own: np.ndarray) -> Part:
         return replace(self, grams=self.grams[own], serial=self.serial and self.serial.take(own))
@@ -214,20 +205,8 @@ class GeneralPart(Part):
         def reverse(moments: Pairs) -> Reversal:
             return removal.reverse(rows @ self.layout.scatter(moments) @ rows.mT)
 
-        basis = slice(grams.shape[-1] - self.n_sides)
-
         def whiten(fitted: np.ndarray, last_side: bool) -> np.ndarray:
-            sides = grams[:, 0, basis, -1 if last_side else basis.stop :].sum(axis=-1)
-            return sides - (grams[:, 0, basis, basis] @ fitted[..., None])[..., 0]
-
-        def spread(moments: Pairs, own_curves: bool) -> np.ndarray:
-            covariance = self.layout.scatter(moments)[:, 0, basis, basis]
-            if root is not None and own_curves:
-                own, pull = self.curve_span, removal.spread[:, 0] @ rows[:, 0, :, basis]
-                covariance[:, own] -= pull @ covariance
-                covariance[:, :, own] -= covariance @ pull.mT
-                covariance[:, own, own] += removal.spread[:, 0]
-            return covariance
+            return grams[:, 0, :-1, -1] - (grams[:, 0, :-1, :-1] @ fitted[..., None])[..., 0]
 
         pairs = self._pairs if grams is self.grams else self._gather(grams)
-        return Reduction(pairs, log_determinant, reverse, whiten, spread)
+        return Reduction(pairs, log_determinant, reverse, whiten)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -50,7 +50,7 @@ class Posterior:
         return effects
 
     @cached_property
-    def _covariances(self) -> list[tuple[list[Reversal], Pairs]]:
+    def _covariances(self) -> Sequence[tuple[list[Reversal], Pairs]]:
         """Relative covariances of the prediction errors, counting those of the fixed effects."""
         return self.fit.reverse(spread=1, weight=0)
 

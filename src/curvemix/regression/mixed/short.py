@@ -64,11 +64,8 @@ class ShortPart(Part):
         def whiten(fitted: np.ndarray, last_side: bool) -> np.ndarray:
             return grams[:, 0, :-1, -1] - (grams[:, 0, :-1, :-1] @ fitted[..., None])[..., 0]
 
-        def spread(moments: Pairs, own_curves: bool) -> np.ndarray:
-            raise NotImplementedError("Only a family's working model needs this.")
-
         pairs = self.layout.gather(lambda a, b: grams[:, :, a, b])
-        return Reduction(pairs, log_determinant, reverse, whiten, spread)
+        return Reduction(pairs, log_determinant, reverse, whiten)
 
 
 def short_columns(blocks: Iterable[Points], counts: np.ndarray, basis: Basis) -> np.ndarray:

@@ -23,13 +23,13 @@ class OnDemand(Sequence[T]):
     """Items that are made whenever they are read, and not kept."""
 
     make: Callable[[int], T]
-    count: int
+    length: int
 
     def __len__(self) -> int:
-        return self.count
+        return self.length
 
     def __getitem__(self, position: Any) -> Any:
-        return self.make(range(self.count)[position])
+        return self.make(range(self.length)[position])
 
 
 def _cells(part: Part) -> int:

@@ -18,6 +18,7 @@ from curvemix.linalg.mode_blocks import regroup
 from curvemix.linalg.regressors import Points, Projector, combine_channels, times, zero_filled
 from curvemix.linalg.time_sums import normal_matrix, sum_points
 from curvemix.regression.mixed.elimination import Layout, Pairs, Removal, Reversal, Tier
+from curvemix.regression.mixed.likelihood import Evaluation
 from curvemix.regression.mixed.parts import Part, Reduction
 from curvemix.regression.mixed.structure import Structure
 from curvemix.regression.problem import Problem
@@ -176,12 +177,12 @@ class WorkingPart(Part):
                 pulls -= (removal.spread[:, 0] @ pulls[:, own, None] * rows[..., :-2]).sum(axis=1)
             return pulls
 
-        def spread(moments: Pairs, own_curves: bool) -> np.ndarray:
-            """Among the random columns alone: the fixed effects are taken as known."""
-            half = self._scatter(moments)[:, :-2, self.kept[:-2]]
-            return half + half.mT
+        return Reduction(pairs, log_determinant, reverse, whiten)
 
-        return Reduction(pairs, log_determinant, reverse, whiten, spread)
+    def random_covariance(self, fit: Evaluation) -> np.ndarray:
+        """(curve, random column, random column) of the factors' curves, given the fixed effects."""
+        half = self._scatter(fit.reverse(0, 0)[0][1])[:, :-2, self.kept[:-2]]
+        return half + half.mT
 
 
 def _modes(basis: Basis, span: slice, t: np.ndarray) -> list[np.ndarray]:
