@@ -78,6 +78,8 @@ def _leading_likelihood(
     fit, rows, pieces = posterior.fit, [], []
     for part in fit.likelihood.parts:
         own = np.flatnonzero(chosen[part.rows])
+        if not len(own):
+            continue
         fitted = part.tiers[-1].weights[own] @ fit.coefficients
         rows.append(part.rows[own])
         if isinstance(part, GeneralPart | ShortPart):
