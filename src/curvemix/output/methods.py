@@ -19,7 +19,7 @@ def methods_paragraph(result: Result, preparation: Sequence[str] = ()) -> str:
     sentences = [
         *preparation,
         f"We fitted the formula '{design.formula}' to {len(design.rows):,} curves with "
-        f"{design.counts.sum():,} observed points; nothing was interpolated.",
+        f"{design.counts.sum():,} observed points.",
     ]
     lost = [f"{len(rows):,} with {reason}" for reason, rows in design.left_out.items()]
     if lost:

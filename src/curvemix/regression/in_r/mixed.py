@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,18 @@ from curvemix.regression.in_r.mixed_quantities import (
     term_sizes,
 )
 from curvemix.regression.mixed.covariance import SHAPE_BOUNDS
+from curvemix.regression.mixed.fit import fit_first_stage
 from curvemix.regression.mixed.record import MixedFit
 from curvemix.regression.record import RegressionModel
 
 _USUAL_SECONDS = 60
 # Optima whose criteria differ by less than this are equally good.
 _TIE, _FAMILY_TIE = 1e-7, 1e-4
+_FILLED_TOLERANCE = 0.5
+_FILLED = (
+    "the covariance of filled curves differs a little from REML's, and so do the weights. A shift "
+    "of half a standard error at the worst time would cost a 95% interval 3 points there."
+)
 _USUAL = (
     "these are the smoothed coefficients, and pffr's model is another: 5 splines for a slope or a "
     "random curve, uncorrelated random terms, and independent errors."
@@ -44,12 +51,23 @@ _USUAL = (
 
 def compare_mixed(model: RegressionModel, seconds: float) -> Comparison:
     """Have R fit the same model, and judge the fit against it."""
-    problem = model.problem
+    problem, fitted = model.problem, _mixed(model)
+    if fitted.structure.filled:
+        model = replace(model, mixed=fit_first_stage(problem, fitted.structure.options)[1])
     answer = ask_r(model)
     first, *others = pairs(model, answer)
     rows = [first.row(answer["r_function"], seconds, answer["fit_seconds"])]
     rows += [pair.row(answer["r_function"]) for pair in others]
     notes = _notes(_mixed(model), answer)
+    if fitted.structure.filled:
+        ours = quantities(problem, fitted, Stage.of_python(problem, fitted), answer["at"])
+        sides = ours["estimate"], answer["estimate"], answer["se"]
+        filled = Pair("GLS coefficients, gaps filled", *sides, _FILLED_TOLERANCE, _FILLED)
+        rows.append(filled.row(answer["r_function"]))
+        notes.append(
+            "This fit filled its gaps, and R does not. So the other rows judge a refit to the "
+            "observed points alone, and the row with gaps filled judges this fit, in standard errors."
+        )
     if problem.design.channels or not problem.family.gaussian:
         notes.append("The usual pffr call is made only for Gaussian curves and scalar predictors.")
     elif (expected := cost.usual_seconds(problem)) > _USUAL_SECONDS:

@@ -56,9 +56,10 @@ class _Refitter:
                 model.problem, fit, mixed.pilot, q, smoothing, mixed.ceiling
             )
             light, roots = fit_lightly(equations, smooth, model.problem.detail), fit.roots
-        coefficients = np.array([smooth.coefficients, light.coefficients])
+        coefficients = model.problem.unshifted(np.array([smooth.coefficients, light.coefficients]))
+        centre = np.array([model.fit.coefficients, model.fit.sampling.light])
         covariances = [fit.scale * regroup(r @ r.mT, 1)[0] for r in roots] if self.refit else []
-        return Refit(model.problem.unshifted(coefficients), covariances, float(fit.scale))
+        return Refit(centre + mixed.enlarge(coefficients - centre), covariances, float(fit.scale))
 
     def _resampled(self, picks: np.ndarray) -> Likelihood:
         """Each pick is a new participant, even where it repeats another."""

@@ -16,7 +16,7 @@ from curvemix.linalg.mode_blocks import multiply, regroup, root_rows
 from curvemix.linalg.regressors import Outer, Regressors
 from curvemix.regression.influence import check_units, curve_moments, sum_by_unit
 from curvemix.regression.mixed.elimination import Sweep, Tier
-from curvemix.regression.mixed.evidence import enlarged, enlargement
+from curvemix.regression.mixed.evidence import by_spline, enlarged, enlargement
 from curvemix.regression.mixed.gaps import Gaps
 from curvemix.regression.mixed.likelihood import Evaluation
 from curvemix.regression.mixed.parts import GeneralPart
@@ -33,8 +33,9 @@ def average_covariances(roots: list[np.ndarray], q: int) -> list[np.ndarray]:
 
 def first_stage_samples(
     problem: Problem, structure: Structure, fit: Evaluation, errors: str, gaps: Gaps | None
-) -> tuple[list[Sample], np.ndarray | None]:
-    """A sample for each outermost factor; and, if they cross, the influence of their cells."""
+) -> tuple[list[Sample], np.ndarray | None, Callable[[np.ndarray], np.ndarray]]:
+    """A sample for each outermost factor; if they cross, the influence of their cells; and the
+    correction that any influence curves need for filled gaps."""
     posterior, units = Posterior(fit, structure.span, adjusted=True), problem.units
     groupings = [(units, list(range(len(structure.factors))))]
     if structure.crossed:
@@ -58,24 +59,24 @@ def first_stage_samples(
             return _information(structure, roots[:n_factors], moments, everyone, kept)[:, 0]
 
         by_window = enlargement(problem, structure, fit.roots, gaps, moments[..., 0, 0], total)
-        enlarge = partial(enlarged, problem, by_window)
+        enlarge = partial(enlarged, problem.spectrum.modes, by_spline(problem, by_window))
     largest = max(range(len(groupings)), key=lambda a: groupings[a][0].count)
     check_units(problem, groupings[largest][0], informations[largest])
     if errors == "model":
         # Of crossed factors, the one with the fewest levels sets the degrees of freedom.
         rows = root_rows(fit.scale * fit.inverse, len(fit.coefficients))
-        return [Sample(rows, min(informations, key=lambda each: each.count), False)], None
+        return [Sample(rows, min(informations, key=lambda each: each.count), False)], None, enlarge
     if not structure.crossed:
         pieces = (Outer(x, posterior.pulls[:, span]) for span, x in structure.tiers[-1].pieces)
         scores = np.sum([sum_by_unit(units.codes, piece) for piece in pieces], axis=0)
-        return [Sample(enlarge(multiply(fit.inverse, scores)), informations[0])], None
+        return [Sample(enlarge(multiply(fit.inverse, scores)), informations[0])], None, enlarge
     samples, cells = [], np.zeros(len(problem.design.rows), np.intp)
     for (own, (tier,)), information in zip(groupings, informations, strict=True):
         influence = posterior.influence(kept=structure.inside(tier))
         samples.append(Sample(enlarge(sum_by_unit(own.codes, influence)), information))
         cells = np.unique(cells * own.count + own.codes, return_inverse=True)[1]
     inner = set.intersection(*(set(structure.inside(tier)) for tier in structure.outermost))
-    return samples, enlarge(sum_by_unit(cells, posterior.influence(kept=inner)))
+    return samples, enlarge(sum_by_unit(cells, posterior.influence(kept=inner))), enlarge
 
 
 def _information(

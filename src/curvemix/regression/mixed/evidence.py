@@ -11,9 +11,12 @@ from collections.abc import Callable
 import numpy as np
 
 from curvemix.inference.information import ridge_inverse
-from curvemix.linalg.bases import Hats
+from curvemix.linalg.bases import Hats, Subspace
 from curvemix.linalg.batched import summing_matrix
 from curvemix.linalg.grids import evenly_chosen
+from curvemix.linalg.regressors import Regressors
+from curvemix.regression.influence import curve_moments
+from curvemix.regression.mixed.elimination import Tier
 from curvemix.regression.mixed.gaps import Gaps, Runs
 from curvemix.regression.mixed.structure import Structure
 from curvemix.regression.problem import Problem
@@ -63,15 +66,42 @@ def enlargement(
     return ridge_inverse(known) @ complete
 
 
-def enlarged(problem: Problem, by_window: np.ndarray, influence: np.ndarray) -> np.ndarray:
-    """(unit, p, K) influence curves, with each B-spline's part multiplied by its windows' matrix."""
-    modes, times = problem.spectrum.modes, problem.times
-    splines = modes.parent.evaluate(times) + 1e-300
-    windows = splines.T @ Hats(problem.support.nodes).evaluate(times) / splines.sum(axis=0)[:, None]
-    local = np.tensordot(windows, by_window, 1) @ np.ascontiguousarray(
-        (influence @ modes.matrix.T).T
-    )
+def by_spline(problem: Problem, by_window: np.ndarray) -> np.ndarray:
+    """(spline, p, p) the mean of the windows' matrices under each B-spline."""
+    splines = problem.spectrum.modes.parent.evaluate(problem.times) + 1e-300
+    windows = splines.T @ Hats(problem.support.nodes).evaluate(problem.times)
+    return np.tensordot(windows / splines.sum(axis=0)[:, None], by_window, 1)
+
+
+def enlarged(modes: Subspace, matrices: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    """(unit, p, K) influence curves, with each B-spline's part multiplied by its matrix."""
+    local = matrices @ np.ascontiguousarray((influence @ modes.matrix.T).T)
     return np.ascontiguousarray(local.T) @ np.linalg.inv(modes.matrix).T
+
+
+def unseen_variance(
+    problem: Problem,
+    structure: Structure,
+    averages: list[np.ndarray],
+    queries: list[Tier],
+    t: np.ndarray,
+) -> np.ndarray:
+    """(query, time) relative error that predicted random curves owe to their groups' gaps.
+
+    It is that of the model for one number a curve, with the tiers' `averages` as covariances.
+    """
+    hats, n = Hats(problem.support.nodes), len(problem.design.rows)
+    counts = curve_moments(problem, Regressors(np.ones((n, 1)), np.zeros(1, int), np.eye(1)), hats)
+    seen = counts[..., 0, 0].T / hats.project(problem.times, np.ones((1, len(problem.times))))
+    residual, total = 1 + averages[-1][0, 0], np.zeros((len(queries[0].codes), hats.size))
+    for tier, query, covariance in zip(structure.tiers[:-1], queries, averages, strict=False):
+        members = summing_matrix(tier.codes, tier.n_levels, np.ones((n, 1)))
+        observed, whole = (members @ each / residual for each in (seen, np.ones((n, 1))))
+        values, axes = np.linalg.eigh(covariance)
+        for value, axis in zip(values, axes.T, strict=True):
+            lost = value / (1 + value * observed) - value / (1 + value * whole)
+            total += np.square(query.weights @ axis)[:, None] * lost[query.codes]
+    return total @ hats.evaluate(t).T
 
 
 def _predicted_share(

@@ -26,10 +26,10 @@ from curvemix.regression.mixed.gaps import Gaps
 from curvemix.regression.mixed.laplace import fit_laplace
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.optimise import minimise
-from curvemix.regression.mixed.parts import GeneralPart
 from curvemix.regression.mixed.proxy import completed, sampled, standing_in
 from curvemix.regression.mixed.record import MixedFit
 from curvemix.regression.mixed.structure import RandomOptions, Structure, build_structure
+from curvemix.regression.mixed.working import WorkingPart
 from curvemix.regression.problem import Problem
 from curvemix.regression.record import Fit, RegressionModel
 
@@ -38,6 +38,9 @@ def fit_first_stage(
     problem: Problem, options: RandomOptions, may_fill: bool = False
 ) -> tuple[Problem, MixedFit, Gaps | None]:
     """Estimate the covariance. A family's problem comes back linearised at the fit."""
+    if problem.design.channels and not problem.family.gaussian:
+        # Weighting across times would estimate the coupling of the fast parts alone.
+        options = replace(options, residual="white")
     structure = build_structure(problem, options, may_fill)
     gaps = Gaps.of(problem) if structure.filled else None
     check_size(problem, structure)
@@ -48,6 +51,7 @@ def fit_first_stage(
             if gaps is None:
                 likelihood = gaussian_likelihood(problem, structure, pilot)
                 proxy = _proxy(problem, structure, likelihood)
+                likelihood = likelihood.in_pieces()
                 point, record = minimise(likelihood, structure.templates, tick=tick, proxy=proxy)
             else:
                 point, record = fit_completed(problem, structure, pilot, gaps, tick)
@@ -78,7 +82,7 @@ def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> Regressi
             "rounding swamps what the curves say about the coefficients. Check that it varies "
             "within participants, or use fosr with cluster= and errors='robust'."
         ) from None
-    samples, overlap = first_stage_samples(problem, structure, fit, errors, gaps)
+    samples, overlap, enlarge = first_stage_samples(problem, structure, fit, errors, gaps)
     gain = light.inverse @ equations.normal
     lighten = partial(multiply, gain)
     sampling = problem.sampling(
@@ -88,7 +92,7 @@ def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> Regressi
         None if problem.family.gaussian else gain @ matrix_roots(fit.inverse).mT,
         None if overlap is None else lighten(overlap),
     )
-    mixed = replace(mixed, smoothed=smooth.coefficients - pilot, problem=problem)
+    mixed = replace(mixed, smoothed=smooth.coefficients - pilot, problem=problem, enlarge=enlarge)
     fitted = Fit.of(problem, sampling, smooth.smoothing, smooth.edf, fit.scale, errors)
     return RegressionModel(problem, fitted, mixed, first_stage=samples[0])
 
@@ -124,8 +128,8 @@ def smooth_stage(
     averages = average_covariances(fit.roots, q)
     n_factors = len(likelihood.parts[0].tiers) - 1
     part, weight = likelihood.parts[0], 1.0
-    if isinstance(part, GeneralPart) and not likelihood.profiled:
-        weight = part.grams[:, 0, 0, 0].sum() / likelihood.n_points
+    if isinstance(part, WorkingPart):
+        weight = part.total_weight / likelihood.n_points
     pointwise = 1 + weight * sum(float(average[0, 0]) for average in averages[n_factors:])
     n_points = max(problem.design.counts.mean(), q)
     roots = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +11,8 @@ import numpy as np
 from curvemix.linalg.bases import Basis
 from curvemix.regression.mixed.covariance import Component
 from curvemix.regression.mixed.elimination import Tier
+from curvemix.regression.mixed.errors import average_covariances
+from curvemix.regression.mixed.evidence import unseen_variance
 from curvemix.regression.mixed.likelihood import Evaluation, Likelihood
 from curvemix.regression.mixed.optimise import OptimiserRecord
 from curvemix.regression.mixed.pointwise import (
@@ -41,6 +44,8 @@ class MixedFit:
     """The second stage's coefficients, less the `pilot`."""
     problem: Problem | None = None
     """Where the variances over time are read from, when they are first asked for."""
+    enlarge: Callable[[np.ndarray], np.ndarray] = np.asarray
+    """Corrects (n, p, K) deviations of the coefficients for filled gaps."""
 
     @property
     def likelihood(self) -> Likelihood:
@@ -144,7 +149,13 @@ class MixedFit:
 
     def prediction_errors(self, queries: list[Tier], t: np.ndarray) -> np.ndarray:
         """(query, time, channel, channel) error covariance of sums of predicted curves."""
-        return self.posterior.variance(queries, self.structure.joint.evaluate(t))
+        structure, fit = self.structure, self.evaluation
+        variance = self.posterior.variance(queries, structure.joint.evaluate(t))
+        if structure.filled and self.problem is not None:
+            averages = average_covariances(fit.roots, structure.modes.size)
+            unseen = unseen_variance(self.problem, structure, averages, queries, t)
+            variance[..., 0, 0] += fit.scale * unseen
+        return variance
 
     def with_random_curves(
         self, fixed: dict[int, np.ndarray], own_curves: bool

@@ -134,7 +134,7 @@ def build_structure(problem: Problem, options: RandomOptions, may_fill: bool = F
     # Cells of time are as independent as the modes of complete curves.
     separable = separable | options.same_time(design, problem.family.gaussian)
     size = fixed.modes.size
-    filled = (
+    filled = bool(
         may_fill
         and plain
         and not own_basis

@@ -85,7 +85,12 @@ def _random_part(model: RegressionModel) -> list[str]:
         first = "the same method, which averages over those deviations"
     elif not gaussian:
         how = "the Laplace approximation to the likelihood"
+    filled = (
+        "Gaps were treated as missing at random and replaced by their conditional expectations, "
+        "and standard errors count only the evidence that was observed."
+    )
     return [
+        *[filled] * structure.filled,
         f"There were random curves for {' and for '.join(sources)}, in {structure.modes.size} "
         f"basis functions with {covariance} covariance{noise}.",
         f"The covariance was estimated by {how}, and the coefficients by {first}"

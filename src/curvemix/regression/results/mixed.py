@@ -334,11 +334,14 @@ class MixedResult(RegressionResult):
             "Participants": f"{len(counts):,} ({counts.index.name}), with {sizes} curves each",
             "Covariance": f"{options.covariance}, in {mixed.structure.reported_basis[0]}",
             "Residual": _RESIDUALS[options.residual],
-            f"{diagnostics.method} criterion": (
+        }
+        if mixed.structure.filled:
+            facts["Gaps"] = "filled by their expected values, which add no evidence"
+        elif mixed.optimiser.method != QUASI_LIKELIHOOD:
+            facts[f"{diagnostics.method} criterion"] = (
                 f"{self.criterion:.2f} (AIC {self.aic:.1f}, BIC {self.bic:.1f}), "
                 f"converged in {mixed.optimiser.evaluations} evaluations"
-            ),
-        }
+            )
         if not self.model.problem.family.gaussian:
             facts["Residual"] = facts["Residual"].replace("white noise", "the family's own noise")
         if isinstance(mixed, SameTimeFit):
@@ -357,7 +360,6 @@ class MixedResult(RegressionResult):
         notes = ["Variances are averages over time."]
         if mixed.optimiser.method == QUASI_LIKELIHOOD:
             notes.append(RUNS_NOTE)
-            del facts[f"{diagnostics.method} criterion"]
         if mixed.posterior.fit.noiseless:
             notes.append(
                 "The noise is too small beside the rest to measure: this is an upper bound."
