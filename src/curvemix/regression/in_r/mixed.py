@@ -66,7 +66,7 @@ def compare_mixed(model: RegressionModel, seconds: float) -> Comparison:
         rows.append(filled.row(answer["r_function"]))
         notes.append(
             "This fit filled its gaps, and R does not. So the other rows judge a refit to the "
-            "observed points alone, and the row with gaps filled judges this fit, in standard errors."
+            "observed points alone. The row with gaps filled judges this fit, in standard errors."
         )
     if problem.design.channels or not problem.family.gaussian:
         notes.append("The usual pffr call is made only for Gaussian curves and scalar predictors.")

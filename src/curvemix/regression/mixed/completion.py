@@ -43,11 +43,9 @@ def fit_completed(
     filler = _Filler(problem, structure, pilot, gaps, tick)
     fills, start = filler.first_guess(), None
     for tolerance in (10 * _SETTLED, _SETTLED):
-        likelihood = filler.completed(fills)
-        (whole,) = likelihood.parts
-        part = sampled(whole)
-        counts, active = problem.design.counts, problem.equations.active
-        search = likelihood if part is whole else standing_in(likelihood, part, counts, active)
+        search = filler.completed(fills)
+        if (part := sampled(search.parts[0])) is not search.parts[0]:
+            search = standing_in(search, part, problem.design.counts, problem.equations.active)
         point, record = minimise(search, structure.templates, start, tick, tolerance=0.5)
         start = point.components, None
         fills = filler.expected(fills, point.fit.roots, point.fit.scale, tolerance)
@@ -107,16 +105,17 @@ class _Filler:
     def expected(
         self, fills: np.ndarray, roots: list[np.ndarray], scale: float, tolerance: float
     ) -> np.ndarray:
-        """The conditional expectations, starting from `fills`."""
-        gaps, (factors, fills) = self.gaps, (self._preconditioner(roots), fills.copy())
+        """The conditional expectations, in place of `fills`."""
+        gaps, factors = self.gaps, self._preconditioner(roots).astype(np.float32)
 
-        def fitted(likelihood: Likelihood) -> tuple[np.ndarray, Evaluation]:
+        def fitted(likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             fit = Evaluation(likelihood, roots)
-            return gaps.modes @ Posterior(fit, self.span).fitted(True)[self.rows].T, fit
+            curves = gaps.modes @ Posterior(fit, self.span).fitted(True)[self.rows].T
+            return curves, fit.coefficients, fit.inverse
 
-        residual, fit = fitted(self.completed(fills))
+        residual, _, inverse = fitted(self.completed(fills))
         residual -= fills
-        se = np.sqrt(scale * np.einsum("kaa->ak", fit.inverse) @ self.at_nodes.T**2)
+        se = np.sqrt(scale * np.einsum("kaa->ak", inverse) @ self.at_nodes.T**2)
         direction, before, moves = np.zeros(fills.shape), np.inf, []
         for _ in range(_MAX_STEPS):
             pull = banded.multiply(gaps.bands, residual)
@@ -127,16 +126,18 @@ class _Filler:
                 return fills
             direction *= now / before
             direction += guided
+            del guided
             pull, before = banded.multiply(gaps.bands, direction), now
             products = np.zeros(self.part.products.shape)
             products[self.rows] = pull.T @ gaps.modes
-            change, fit = fitted(self._with(products, self.part.squares))
+            change, moved = fitted(self._with(products, self.part.squares))[:2]
             change -= direction
             length = -now / np.vdot(change, pull)
             fills += length * direction
             residual += length * change
+            del change, pull, products
             self.tick()
-            moves.append(np.abs(length * fit.coefficients @ self.at_nodes.T / (se + 1e-300)).max())
+            moves.append(np.abs(length * moved @ self.at_nodes.T / (se + 1e-300)).max())
             if max(moves[-2:]) < tolerance:
                 return fills
         raise ConvergenceError(

@@ -25,6 +25,9 @@ from curvemix.regression.mixed.structure import Structure
 from curvemix.regression.problem import Problem
 from curvemix.terms import Units
 
+# Windows x curves that are eliminated together.
+_BATCH = 2**17
+
 
 def average_covariances(roots: list[np.ndarray], q: int) -> list[np.ndarray]:
     """Each tier's relative covariance between its terms, averaged over time."""
@@ -91,6 +94,9 @@ def _information(
     `moments` are the (window, curve, channel, channel) sums of the points in each window.
     """
     n_windows, n, c, _ = moments.shape
+    if n_windows > 1 and n_windows * n > _BATCH:
+        halves = np.array_split(moments, 2)
+        return np.concatenate([_information(structure, roots, m, units, kept) for m in halves])
     grams = np.zeros((n, n_windows, c + 1, c + 1))
     grams[..., :-1, :-1] = moments.swapaxes(0, 1)
 
