@@ -176,7 +176,8 @@ def crossed(
 
     `group` belongs to participants, `length` to items and `condition` to trials. Participants have
     a random intercept and slope, and items and trials an intercept. `family` is ``"gaussian"``,
-    ``"binomial"`` or ``"poisson"``, with the truth on the link scale. The rest is as in `fosr`.
+    ``"binomial"`` or ``"poisson"``, with the truth on the link scale, for a trial whose own curve
+    is zero. The rest is as in `fosr`.
     """
     check_count("n_subjects", n_subjects)
     check_count("n_items", n_items)
