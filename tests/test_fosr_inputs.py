@@ -172,10 +172,12 @@ def test_a_group_that_stops_early_is_reported():
     assert all(stop < 0.55 for _, stop in fit.test("g").intervals)
 
 
-def test_a_level_with_one_member_is_not_estimable():
-    s = study()
-    with pytest.warns(cm.FitWarning, match="only member"):
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_a_level_with_one_member_is_not_estimable(missing):
+    s = study(missing=missing)
+    with pytest.warns(cm.FitWarning, match=r"g\[T.c\]") as caught:
         fit = s.but(g=["c", *s.table.g[1:]]).fit()
+    assert any("only member" in str(warning.message) for warning in caught)
     predicted = fit.predict({"g": ["c"], "x": [1.0]})
     table = fit.contrast(fit.at({"g": "c", "x": 1.0}))
     assert_allclose(predicted.estimate, table.estimate)
@@ -183,6 +185,8 @@ def test_a_level_with_one_member_is_not_estimable():
     assert not table.estimable.any() and (predicted.se == np.inf).all()
     assert fit.test("g[T.c]").p_value == 1
     assert fit.contrast("g[T.b]").estimable.all()
+    assert fit.average("g").estimable.tolist() == [True, False]
+    assert "nan" not in fit.summary()
 
 
 @pytest.mark.parametrize(("n", "n_times", "estimable"), [(4, 24, False), (30, 3, True)])

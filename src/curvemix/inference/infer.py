@@ -197,10 +197,10 @@ class Spread:
             information = information.overall
         enlargement, df, variance = information.correction(functional.contrast)
         if weights is not None and len(df) > 1:
-            weakest = df[weights > 0].min()
-            pooled = information.pooled(weights * variance * (df > 0))
+            enough = df[weights > 0].min() > _LEAST_DF
+            pooled = information.pooled(weights * variance) if enough else information.overall
             enlargement, df, _ = pooled.correction(functional.contrast)
-            df = df if weakest > _LEAST_DF else 0 * df
+            df = df * enough
         if not sample.sandwich:
             return _Corrections(_gram(influence), np.ones(len(df)), df, np.zeros(len(df)))
         nodes = self.sampling.support.nodes
