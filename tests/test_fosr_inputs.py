@@ -173,10 +173,11 @@ def test_a_group_that_stops_early_is_reported():
 
 
 @pytest.mark.parametrize("missing", [0, 0.2])
-def test_a_level_with_one_member_is_not_estimable(missing):
+@pytest.mark.parametrize("cluster", ["id", False])
+def test_a_level_with_one_member_is_not_estimable(cluster, missing):
     s = study(missing=missing)
     with pytest.warns(cm.FitWarning, match=r"g\[T.c\]") as caught:
-        fit = s.but(g=["c", *s.table.g[1:]]).fit()
+        fit = s.but(g=["c", *s.table.g[1:]]).fit(cluster=cluster)
     assert any("only member" in str(warning.message) for warning in caught)
     predicted = fit.predict({"g": ["c"], "x": [1.0]})
     table = fit.contrast(fit.at({"g": "c", "x": 1.0}))
@@ -187,6 +188,15 @@ def test_a_level_with_one_member_is_not_estimable(missing):
     assert fit.contrast("g[T.b]").estimable.all()
     assert fit.average("g").estimable.tolist() == [True, False]
     assert "nan" not in fit.summary()
+
+
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_a_lone_member_borrows_nothing_from_its_units_other_curves(missing):
+    s = study(18, missing=missing)
+    for row in range(18):
+        with pytest.warns(cm.FitWarning):
+            fit = s.but(g=s.table.g.where(s.table.index != row, "c")).fit()
+        assert not fit.contrast("g[T.c]").estimable.any()
 
 
 @pytest.mark.parametrize(("n", "n_times", "estimable"), [(4, 24, False), (30, 3, True)])

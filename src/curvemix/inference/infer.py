@@ -193,9 +193,12 @@ class Spread:
         information, functional, weights = sample.information, self.functional, self._windows
         if information is None:
             return _Corrections(_gram(influence), np.ones(1), np.array([sample.df]), np.zeros(1))
+        lone = information.rests_on_one(functional.contrast)
         if functional.constant:
             information = information.overall
         enlargement, df, variance = information.correction(functional.contrast)
+        # A lone member's unit may have other curves, whose residuals say nothing about it.
+        df = df * (not lone)
         if weights is not None and len(df) > 1:
             enough = df[weights > 0].min() > _LEAST_DF
             pooled = information.pooled(weights * variance) if enough else information.overall

@@ -19,6 +19,8 @@ from curvemix.linalg.time_sums import outer_rows
 
 # Information below this share of a window's largest is rounding.
 _UNSEEN = 1e-10
+# A contrast is not identified if a larger share of its variance leaves no trace in the residuals.
+_HIDDEN = 1e-3
 _WORK_CELLS = 2**21
 
 
@@ -122,7 +124,8 @@ class Information:
         seen = (alive * shares).sum(axis=1)
         df = seen**2 / np.maximum(squares, 1e-300)
         # Variance that no residual can show belongs to a lone unit, or to no data at all.
-        return Correction(np.maximum(enlargement, 1), np.where(seen > 1 - 1e-3, df, 0.0), variance)
+        df = np.where(seen > 1 - _HIDDEN, df, 0.0)
+        return Correction(np.maximum(enlargement, 1), df, variance)
 
     @cached_property
     def overall(self) -> Information:
@@ -145,6 +148,11 @@ class Information:
             )
             lone = np.hstack([lone, root @ axes[:, leverages > 1 - 1e-6]])
         return lone
+
+    def rests_on_one(self, contrast: np.ndarray) -> bool:
+        """Whether deleting some unit would leave the contrast undetermined."""
+        lone = np.square(contrast @ self.lone_directions).sum()
+        return bool(lone > _HIDDEN * (contrast @ self.overall.inverse[0] @ contrast))
 
     def shared_contrasts(self, contrasts: np.ndarray) -> np.ndarray:
         """The combinations of (r, p) contrasts that do not rest on any single unit.
