@@ -172,10 +172,13 @@ def test_a_group_that_stops_early_is_reported():
     assert all(stop < 0.55 for _, stop in fit.test("g").intervals)
 
 
-def test_a_level_with_one_member_is_not_estimable():
-    s = study()
-    with pytest.warns(cm.FitWarning, match="only member"):
-        fit = s.but(g=["c", *s.table.g[1:]]).fit()
+@pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.parametrize("cluster", ["id", False])
+def test_a_level_with_one_member_is_not_estimable(cluster, missing):
+    s = study(missing=missing)
+    with pytest.warns(cm.FitWarning, match=r"g\[T.c\]") as caught:
+        fit = s.but(g=["c", *s.table.g[1:]]).fit(cluster=cluster)
+    assert any("only member" in str(warning.message) for warning in caught)
     predicted = fit.predict({"g": ["c"], "x": [1.0]})
     table = fit.contrast(fit.at({"g": "c", "x": 1.0}))
     assert_allclose(predicted.estimate, table.estimate)
@@ -183,6 +186,17 @@ def test_a_level_with_one_member_is_not_estimable():
     assert not table.estimable.any() and (predicted.se == np.inf).all()
     assert fit.test("g[T.c]").p_value == 1
     assert fit.contrast("g[T.b]").estimable.all()
+    assert fit.average("g").estimable.tolist() == [True, False]
+    assert "nan" not in fit.summary()
+
+
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_a_lone_member_borrows_nothing_from_its_units_other_curves(missing):
+    s = study(18, missing=missing)
+    for row in range(18):
+        with pytest.warns(cm.FitWarning):
+            fit = s.but(g=s.table.g.where(s.table.index != row, "c")).fit()
+        assert not fit.contrast("g[T.c]").estimable.any()
 
 
 @pytest.mark.parametrize(("n", "n_times", "estimable"), [(4, 24, False), (30, 3, True)])
