@@ -158,6 +158,27 @@ def undeclared_participants(effect="none", seed=0):
     return Study(curves(t, y + x * truth(t), x, subject, trial), FOSR, truth)
 
 
+def blinks(effect="none", seed=0, lacking=False):
+    """24 subjects x 12 trials, with a quarter of the points lost in runs of 6.
+
+    Treatment varies within subjects. Or, if `lacking`, between them, and a third of them also have
+    no points in a quarter of the trial.
+    """
+    rng, t = np.random.default_rng(seed), np.linspace(0, 1, 60)
+    subject = np.repeat(np.arange(24), 12)
+    x = treated(rng, 24)[subject] if lacking else np.tile([0.0, 1.0], 144)
+    y = drift(rng, 24, t)[subject] + drift(rng, 288, t) + rng.normal(0, 0.3, (288, 60))
+    if not lacking:
+        y += 0.5 * (x[:, None] - 0.5) * drift(rng, 24, t)[subject]
+    starts = np.cumsum(rng.random((288, 66)) < 0.047, axis=1)
+    y[starts[:, 6:] > starts[:, :-6]] = np.nan
+    if lacking:
+        y[np.ix_(subject < 8, np.abs(t - 0.5) < 0.125)] = np.nan
+    truth = planted(effect, t, rng, *((1.2, 0.4) if lacking else (0.4, 0.2)))
+    data = on_grid(t, y + np.outer(x, truth(t)), x=x, subject=subject)
+    return Study(data, LEVELS if lacking else SLOPES, truth)
+
+
 SIMULATORS = {
     "thinning_visits": thinning_visits,
     "few_long_curves": few_long_curves,
@@ -167,4 +188,6 @@ SIMULATORS = {
     "count_bursts": count_bursts,
     "geometric_times": geometric_times,
     "undeclared_participants": undeclared_participants,
+    "blinks": blinks,
+    "lacking_a_stretch": partial(blinks, lacking=True),
 }

@@ -33,6 +33,9 @@ DAYS, MINUTES = 7, 1440
 MOST_PRODUCTS, MOST_MEMORY, MOST_GROWTH = 10, 0.5, 12
 _GRID = np.arange(MINUTES, dtype=float)
 _WRITTEN_AT_ONCE = 500
+_GAP = 20
+
+Writer = Callable[[np.ndarray, pd.DataFrame], None]
 
 
 def fosr(data: cm.Curves) -> int:
@@ -64,7 +67,7 @@ def covariates(participants: int) -> pd.DataFrame:
     return pd.DataFrame({"subject": subject, "age": age[subject], "weekend": day >= 5})
 
 
-def fill(y: np.ndarray, table: pd.DataFrame, transient: bool) -> None:
+def fill(y: np.ndarray, table: pd.DataFrame, transient: bool, missing: float) -> None:
     """Daily rhythms that differ between participants and days, plus noise."""
     rng, angles = np.random.default_rng(1), np.outer([1, 2, 3], 2 * np.pi * _GRID / MINUTES)
     waves = np.vstack([np.ones(MINUTES), np.sin(angles), np.cos(angles)])
@@ -76,6 +79,10 @@ def fill(y: np.ndarray, table: pd.DataFrame, transient: bool) -> None:
         scores += rng.normal(0, 0.7 * sd[::-1], scores.shape)
         scores[:, 1:3] += 0.3 * own[["age", "weekend"]].to_numpy(float)
         y[start : start + step] = mean + scores @ waves + rng.standard_normal((len(own), MINUTES))
+        if missing:
+            y[start : start + step].reshape(len(own), -1, _GAP)[
+                rng.random((len(own), MINUTES // _GAP)) < missing
+            ] = np.nan
 
 
 def _extra_bytes(work: Callable[[], object]) -> int:
@@ -91,10 +98,10 @@ def _verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
-def measure_fits(participants: int, repeats: int, transient: bool) -> list[dict[str, Any]]:
+def measure_fits(participants: int, repeats: int, write: Writer) -> list[dict[str, Any]]:
     table = covariates(participants)
     y = np.empty((len(table), MINUTES))
-    fill(y, table, transient)
+    write(y, table)
     data, rows = cm.Curves.from_arrays({"y": y}, _GRID, table), []
     tenth = data[: participants // 10 * DAYS]
     with threadpool_limits(1), Progress("Cohort", len(FITS) * repeats) as step:
@@ -142,13 +149,13 @@ def _load(path: Path, data: cm.Curves) -> None:
     np.load(path)
 
 
-def measure_capped(participants: int, share: float, transient: bool) -> list[dict[str, Any]]:
+def measure_capped(participants: int, share: float, write: Writer) -> list[dict[str, Any]]:
     """Each fit in a fresh process. Loading the file must fail there, or the cap shows nothing."""
     table, rows = covariates(participants), []
     with tempfile.TemporaryDirectory() as folder, Progress("Capped", len(FITS) + 1) as step:
         path = Path(folder, "y.npy")
         y = np.lib.format.open_memmap(path, "w+", np.float32, (len(table), MINUTES))
-        fill(y, table, transient)
+        write(y, table)
         y.flush()
         cap = int(share * y.nbytes)
         works = {"np.load, which must fail": partial(_load, path)} | {f.__name__: f for f in FITS}
@@ -176,7 +183,9 @@ def main() -> None:
     parser.add_argument("--cap", type=float, default=0.8, help="as a share of the file")
     parser.add_argument("--repeats", type=positive, default=3)
     parser.add_argument("--transient", action="store_true", help="a peak that needs a large basis")
+    parser.add_argument("--missing", type=float, default=0, help=f"share lost in runs of {_GAP}")
     options = parser.parse_args()
+    write = partial(fill, transient=options.transient, missing=options.missing)
     runs = {
         "fits": partial(measure_fits, options.participants, options.repeats),
         "capped": partial(measure_capped, options.file_participants, options.cap),
@@ -189,7 +198,7 @@ def main() -> None:
     os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     rows = []
     for part in options.parts or runs:
-        rows += (own := runs[part](options.transient))
+        rows += (own := runs[part](write))
         print(markdown.table(own), end="\n\n", flush=True)
     print(f"Curves of {MINUTES:,} minutes, {DAYS} a participant. One thread. {markdown.machine()}")
     raise SystemExit(any(row["Verdict"] != "met" for row in rows))

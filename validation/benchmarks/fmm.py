@@ -93,7 +93,7 @@ CLASSIC = "classic model, 40 x 8 x 30"
 BENCHMARKS = [
     timing.Benchmark(CLASSIC, "lmer", 100, classic_lmer),
     timing.Benchmark("its bootstrap, 1,000 full refits", "10 lmer fits", 1, bootstrap),
-    timing.Benchmark("DTI, all visits, with bands", "lmer at each of 93 points", 10, dti),
+    timing.Benchmark("DTI, all visits, with bands", "lmer at each of 93 points", 50, dti),
 ]
 if find_spec("eyetrajectoriespy"):
     BENCHMARKS.insert(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from curvemix.linalg.mode_blocks import multiply, regroup, root_rows
 from curvemix.linalg.regressors import Outer, Regressors
 from curvemix.regression.influence import check_units, curve_moments, sum_by_unit
 from curvemix.regression.mixed.elimination import Sweep, Tier
-from curvemix.regression.mixed.evidence import by_spline, enlarged, enlargement
+from curvemix.regression.mixed.evidence import Enlargement
 from curvemix.regression.mixed.gaps import Gaps
 from curvemix.regression.mixed.likelihood import Evaluation
 from curvemix.regression.mixed.parts import GeneralPart
@@ -61,8 +60,7 @@ def first_stage_samples(
             moments, kept = precision[..., None, None], range(n_factors)
             return _information(structure, roots[:n_factors], moments, everyone, kept)[:, 0]
 
-        by_window = enlargement(problem, structure, fit.roots, gaps, moments[..., 0, 0], total)
-        enlarge = partial(enlarged, problem.spectrum.modes, by_spline(problem, by_window))
+        enlarge = Enlargement.of(problem, structure, fit.roots, gaps, moments[..., 0, 0], total)
     largest = max(range(len(groupings)), key=lambda a: groupings[a][0].count)
     check_units(problem, groupings[largest][0], informations[largest])
     if errors == "model":

@@ -7,24 +7,75 @@ completed curves' information is too large by the rest, so their influence curve
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from curvemix.inference.information import ridge_inverse
-from curvemix.linalg.bases import Hats, Subspace
+from curvemix.linalg.bases import Hats
 from curvemix.linalg.batched import summing_matrix
 from curvemix.linalg.grids import evenly_chosen
+from curvemix.linalg.mode_blocks import null_projector, regroup, restrict
 from curvemix.linalg.regressors import Regressors
 from curvemix.regression.influence import curve_moments
 from curvemix.regression.mixed.elimination import Tier
-from curvemix.regression.mixed.gaps import Gaps, Runs
+from curvemix.regression.mixed.gaps import WIDTH, Gaps, Runs
+from curvemix.regression.mixed.likelihood import Likelihood
+from curvemix.regression.mixed.parts import CompletePart, GeneralPart, Part
+from curvemix.regression.mixed.streaming import participants_in_pieces
 from curvemix.regression.mixed.structure import Structure
 from curvemix.regression.problem import Problem
 
 _TABLE_POINTS = 256
+# As many as the default basis has, so that there the ratio is exact.
+_SMOOTH_MODES = 30
 
 
-def enlargement(
+@dataclass(frozen=True)
+class Enlargement:
+    """The completed curves' information, over what is really known."""
+
+    modes: np.ndarray
+    """(spline, mode) coefficients of the fit's modes."""
+    local: np.ndarray
+    """(spline, p, p) the ratio where each B-spline lies."""
+    smooth: np.ndarray
+    """The ratio over (column, mode), for the smoothest modes."""
+    active: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        structure: Structure,
+        roots: list[np.ndarray],
+        gaps: Gaps,
+        counts: np.ndarray,
+        information: Callable[[np.ndarray], np.ndarray],
+    ) -> Enlargement:
+        """`counts` are the (window, curve) observed points. `information` takes such an array of
+        the curves' precisions to the (window, p, p) information about the columns."""
+        modes, smooth = problem.spectrum.modes, _in_smooth_modes(problem, structure, roots, gaps)
+        local = np.zeros((modes.parent.size, *2 * [len(problem.equations.active)]))
+        if modes.size > _SMOOTH_MODES:
+            splines = modes.parent.evaluate(problem.times) + 1e-300
+            windows = splines.T @ Hats(problem.support.nodes).evaluate(problem.times)
+            by_window = _in_windows(problem, structure, roots, gaps, counts, information)
+            local = np.tensordot(windows / splines.sum(axis=0)[:, None], by_window, 1)
+        return cls(modes.matrix, local, smooth, problem.equations.active)
+
+    def __call__(self, influence: np.ndarray) -> np.ndarray:
+        """Take (unit, p, K) influence curves of the completed curves to the observed points'."""
+        local = self.local @ np.ascontiguousarray((influence @ self.modes.T).T)
+        enlarged = np.ascontiguousarray(local.T) @ np.linalg.inv(self.modes).T
+        leading = influence[..., :_SMOOTH_MODES]
+        exact = leading.reshape(len(leading), -1) @ self.smooth.T
+        enlarged[..., :_SMOOTH_MODES] = exact.reshape(leading.shape)
+        return enlarged * self.active
+
+
+def _in_windows(
     problem: Problem,
     structure: Structure,
     roots: list[np.ndarray],
@@ -32,51 +83,73 @@ def enlargement(
     counts: np.ndarray,
     information: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """(window, p, p) the completed curves' information, over what is really known.
-
-    `counts` are the (window, curve) observed points. `information` takes such an array of the
-    curves' precisions to the (window, p, p) information about the columns.
-    """
+    """(window, p, p) the ratio in the model for one number a curve."""
     times, nodes, n = problem.times, problem.support.nodes, counts.shape[1]
     full = Hats(nodes).project(times, np.ones((1, len(times)))).T
     seen, spectra = counts / full, [np.einsum("kab,kab->k", root, root) for root in roots]
     own = spectra[-1].sum()
-    predicted = np.zeros(n)
-    predicted[gaps.rows] = _predicted_share(
-        problem, structure, spectra[-1], 1.0, gaps.runs, 1, len(gaps.rows)
-    )
-    precision = (seen + (1 - seen) * predicted * own / (own + 1 / full)) / (own + 1 / full)
-    complete = information(np.broadcast_to(1 / (own + 1 / full), counts.shape))
+    whole, predicted = np.broadcast_to(1 / (own + 1 / full), counts.shape), np.zeros(counts.shape)
+    shares = _predicted_shares(problem, structure, spectra[-1], 1.0, gaps.runs, len(times))
+    predicted[:, gaps.rows] = (shares @ sparse.csr_array(Hats(nodes).evaluate(times))).T.toarray()
+    precision = (seen + predicted / full * own * whole) * whole
 
-    # Where all of a group's curves are missing, only its own random curve can be predicted.
+    # Where a group has no curve at all, its random curve is predicted too. That informs what
+    # differs between groups: the part of the information that does not grow with the precision.
     known = information(precision)
     for tier, spectrum in zip(structure.tiers[:-1], spectra, strict=False):
         members = summing_matrix(tier.codes, tier.n_levels, np.ones((n, 1)))
         absent = members @ counts.T == 0
         if absent.any():
-            noise, cell = (1 + own) * tier.n_levels / n, len(times) / len(nodes)
-            share = _predicted_share(
-                problem, structure, spectrum, noise, Runs.of(absent), cell, len(absent)
-            )
-            share = (share @ absent / np.maximum(absent.sum(axis=0), 1))[:, None, None]
-            lost = absent[tier.codes].T
-            without = information(precision := precision * ~lost)
-            restored = information(precision + lost / (own + 1 / full))
-            known = without + share * (restored - without)
-    return ridge_inverse(known) @ complete
+            noise, lost = (1 + own) * tier.n_levels / n, absent[tier.codes].T
+            runs = Runs.of(absent)
+            shares = _predicted_shares(problem, structure, spectrum, noise, runs, len(nodes))
+            share = (shares.sum(axis=0) / np.maximum(absent.sum(axis=0), 1))[:, None, None]
+            without = information(precision * ~lost)
+            once, twice = (information(np.where(lost, k * whole, precision)) for k in (1, 2))
+            within = information(precision * (1 + lost)) - information(precision)
+            known = without + within + share * (2 * once - twice - without)
+    return ridge_inverse(known) @ information(whole)
 
 
-def by_spline(problem: Problem, by_window: np.ndarray) -> np.ndarray:
-    """(spline, p, p) the mean of the windows' matrices under each B-spline."""
-    splines = problem.spectrum.modes.parent.evaluate(problem.times) + 1e-300
-    windows = splines.T @ Hats(problem.support.nodes).evaluate(problem.times)
-    return np.tensordot(windows / splines.sum(axis=0)[:, None], by_window, 1)
+def _in_smooth_modes(
+    problem: Problem, structure: Structure, roots: list[np.ndarray], gaps: Gaps
+) -> np.ndarray:
+    """The same ratio as a matrix over (column, mode), for the smoothest modes.
 
+    A gap mixes these over all times, so no window describes them. Each curve's own matrix does.
+    """
+    energy, n = len(problem.times) * problem.spectrum.energy, len(problem.design.rows)
+    size, q = min(_SMOOTH_MODES, len(energy)), min(_SMOOTH_MODES, structure.modes.size)
+    # Rougher deviations act on these modes as noise would.
+    weight = 1 / (1 + (energy[q : q + 1] * roots[-1][q : q + 1, 0, 0] ** 2).sum())
+    tiers = [replace(tier, span=slice(0, q)) for tier in structure.tiers[:-1]]
+    tiers.append(replace(structure.tiers[-1], span=slice(0, size)))
+    active, energy = problem.equations.active[:, :size], weight * energy[:size]
 
-def enlarged(modes: Subspace, matrices: np.ndarray, influence: np.ndarray) -> np.ndarray:
-    """(unit, p, K) influence curves, with each B-spline's part multiplied by its matrix."""
-    local = matrices @ np.ascontiguousarray((influence @ modes.matrix.T).T)
-    return np.ascontiguousarray(local.T) @ np.linalg.inv(modes.matrix).T
+    def information(part: Part) -> np.ndarray:
+        likelihood = Likelihood([part], 0, np.zeros(0), False)
+        normal = likelihood.normal_equations(likelihood.sweep([root[:q] for root in roots])[1])[0]
+        return restrict(regroup(normal, 1), active)
+
+    whole = CompletePart(np.arange(n), tiers, energy, np.zeros((n, size)), np.zeros(n))
+    modes = np.pad(gaps.modes[:, :size], ((0, WIDTH), (0, 1)))
+    pairs = np.stack(
+        [modes[:-WIDTH, :, None] * modes[d : d - WIDTH, None] for d in range(WIDTH)], 1
+    )
+    pairs[:, 1:] += pairs[:, 1:].mT
+    bands, pairs = (
+        gaps.bands.reshape(-1, len(gaps.rows)),
+        weight * pairs.reshape(-1, modes[0].size ** 2),
+    )
+    place, known = np.full(n, -1), np.zeros(1)
+    place[gaps.rows] = np.arange(len(gaps.rows))
+    for rows in participants_in_pieces(whole, n * size**2):
+        grams, gappy = np.tile(np.diag([*energy, 0]), (len(rows), 1, 1, 1)), place[rows] >= 0
+        grams[gappy] -= (bands[:, place[rows][gappy]].T @ pairs).reshape(-1, *grams.shape[1:])
+        own = [tier.take(rows) for tier in tiers]
+        known = known + information(GeneralPart(rows, own, grams, slice(0, q)))
+    hidden = null_projector(known, active)
+    return ((np.linalg.inv(known + hidden) - hidden) @ information(whole))[0]
 
 
 def unseen_variance(
@@ -104,29 +177,30 @@ def unseen_variance(
     return total @ hats.evaluate(t).T
 
 
-def _predicted_share(
+def _predicted_shares(
     problem: Problem,
     structure: Structure,
     spectrum: np.ndarray,
     noise: float,
     runs: Runs,
-    cell: float,
-    size: int,
-) -> np.ndarray:
-    """(size,) share of a random curve's variance in each row's gaps that the rest predicts.
+    n_cells: int,
+) -> sparse.csr_array:
+    """(row, cell) share of a random curve's variance in each missing cell that the rest predicts.
 
-    The runs are in cells of `cell` points. The two sides of one combine as a Markov process's do.
+    The two sides of a run combine as a Markov process's do.
     """
     t = evenly_chosen(problem.times, _TABLE_POINTS)
-    rows, stride = structure.modes.evaluate(t), len(problem.times) / len(t)
-    signal, half, noise = (rows * spectrum) @ rows.T, len(t) // 2, noise / stride
+    rows, half = structure.modes.evaluate(t), len(t) // 2
+    signal, noise = (rows * spectrum) @ rows.T, noise * len(t) / len(problem.times)
     root = np.linalg.cholesky(signal + (noise + 1e-10 * signal.max()) * np.eye(len(t)))
     left = 1 - np.square(root[half:, :half]).sum(axis=1) / (np.diag(signal)[half:] + 1e-300)
+    steps = np.arange(1, n_cells + 1) * len(t) / n_cells
+    odds = 1 / np.maximum(np.interp(steps, 1 + np.arange(len(left)), left), 1e-12) - 1
 
-    lengths, kind = np.unique(runs.length, return_inverse=True)
-    steps = lengths[:, None] * cell / stride * (np.arange(8) + 0.5) / 8
-    ahead = np.maximum(np.interp(steps, 1 + np.arange(len(left)), left), 1e-12)
-    between = 1 / (1 / ahead + 1 / ahead[:, ::-1] - 1)
-    shares = 1 - np.where(runs.open_ended, ahead.mean(axis=1)[kind], between.mean(axis=1)[kind])
-    total = np.bincount(runs.row, runs.length, size)
-    return np.bincount(runs.row, shares * runs.length, size) / np.maximum(total, 1)
+    run = np.repeat(np.arange(len(runs.row)), runs.length)
+    ahead = np.arange(len(run)) - (np.cumsum(runs.length) - runs.length)[run]
+    both = odds[ahead] * (runs.start > 0)[run]
+    both += odds[runs.length[run] - 1 - ahead] * (runs.start + runs.length < n_cells)[run]
+    return sparse.csr_array(
+        (both / (1 + both), (runs.row[run], runs.start[run] + ahead)), (runs.row.max() + 1, n_cells)
+    )

@@ -23,16 +23,14 @@ class Runs(NamedTuple):
     """Stretches of consecutive missing cells."""
 
     row: np.ndarray
+    start: np.ndarray
     length: np.ndarray
-    open_ended: np.ndarray
-    """Whether it reaches either end of the grid."""
 
     @classmethod
     def of(cls, missing: np.ndarray) -> Runs:
         edges = np.flatnonzero(np.diff(missing, prepend=False, append=False, axis=1))
         row, start = np.divmod(edges[::2], missing.shape[1] + 1)
-        length = edges[1::2] - edges[::2]
-        return cls(row, length, (start == 0) | (start + length == missing.shape[1]))
+        return cls(row, start, edges[1::2] - edges[::2])
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,12 +47,16 @@ def outermost_groups(part: Part) -> np.ndarray:
     return np.unique(part.tiers[-2].groups, return_inverse=True)[1]
 
 
+def participants_in_pieces(part: Part, cells: int) -> list[np.ndarray]:
+    """Positions of its curves, by whole participants, given the numbers that they hold in all."""
+    groups = outermost_groups(part)
+    piece = groups * max(cells // _PIECE_CELLS, 1) // (groups.max() + 1)
+    order = np.argsort(piece, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(piece[order])) + 1)
+
+
 def pieces(part: Part) -> list[Part]:
     """Short curves in parts of whole participants; any other part as it is."""
-    if (count := _cells(part) // _PIECE_CELLS) < 2:
+    if _cells(part) < 2 * _PIECE_CELLS:
         return [part]
-    groups = outermost_groups(part)
-    piece = groups * count // (groups.max() + 1)
-    order = np.argsort(piece, kind="stable")
-    splits = np.split(order, np.flatnonzero(np.diff(piece[order])) + 1)
-    return [part.take(own, 0 * own) for own in splits]
+    return [part.take(own, 0 * own) for own in participants_in_pieces(part, _cells(part))]
