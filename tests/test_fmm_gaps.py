@@ -119,3 +119,21 @@ def test_dropping_out_after_a_high_value_does_not_bias_the_fit():
     naive = cm.fosr("y ~ x", data).average("x").estimate[0] - truth
     assert naive < -0.15
     assert abs(fit(y).average("x").estimate[0] - truth) < 0.2 * abs(naive)
+
+
+@pytest.mark.parametrize("basis", [24, 40])
+def test_errors_grow_as_trials_drop_out(basis, monkeypatch):
+    y = np.where(np.random.default_rng(2).exponential(45, (len(X), 1)) < T - 5, np.nan, complete())
+    filled = fit(y, basis=basis).contrast("x", [10, 60, 110]).se
+    monkeypatch.setattr(structure, "_DIRECT_WORK", np.inf)
+    assert_allclose(filled, fit(y, basis=basis).contrast("x", [10, 60, 110]).se, rtol=0.1)
+    assert filled[2] > 2 * filled[0]
+
+
+@pytest.mark.filterwarnings("ignore::curvemix.FitWarning")
+@pytest.mark.parametrize("lost", [X == 1, SUBJECT > 0], ids=["a condition", "all but one"])
+def test_a_variance_that_cannot_be_estimated_is_joined_from_the_times_around(lost):
+    y = complete()
+    y[np.ix_(lost, (T > 49) & (T < 71))] = np.nan
+    before, inside, after = fit(y, SLOPE).icc([49, 60, 71]).icc
+    assert inside == pytest.approx((before + after) / 2, abs=0.1)

@@ -7,7 +7,7 @@ import pytest
 
 import curvemix as cm
 from curvemix.errors import FitWarning
-from curvemix.regression.in_r import fosr_call, mixed
+from curvemix.regression.in_r import fosr_call, mixed, same_time
 from curvemix.regression.in_r import least_squares as regression
 from validation import goldens
 from validation.cases import catalogue
@@ -33,7 +33,7 @@ def inflated(model, tier, factor=1.05):
 
 @pytest.mark.parametrize(
     "name",
-    ["crossed", "crossed_default", "functional_default", "binomial_white", "poisson"],
+    ["crossed", "crossed_default", "functional", "binomial_white", "poisson"],
 )
 def test_a_perturbed_mixed_fit_fails(name):
     fit, answer = fitted(f"fmm_{name}")
@@ -46,6 +46,18 @@ def test_a_perturbed_mixed_fit_fails(name):
     record = replace(stage.optimiser, criterion=stage.optimiser.criterion + 0.02)
     (quantity,) = failing(with_mixed(model, optimiser=record), answer)
     assert quantity.endswith("criterion")
+
+
+def test_a_perturbed_same_time_fit_fails():
+    fit, answer = fitted("fmm_functional_default")
+
+    def differs(model):
+        return any(pair.distance > pair.tolerance for pair in same_time.pairs(model, answer))
+
+    stage = fit.model.mixed
+    inflated = replace(stage.evaluation, roots=[1.05 * root for root in stage.evaluation.roots])
+    assert not differs(fit.model)
+    assert differs(with_mixed(fit.model, evaluation=inflated))
 
 
 @pytest.mark.parametrize("name", ["fmm_binomial", "fmm_poisson"])

@@ -111,7 +111,7 @@ class RegressionModel:
         if self.mixed is None or self.first_stage is None:
             return local_least_squares(problem, self.fit.sampling.light - problem.unshifted(0))
         residuals = None
-        if problem.family.gaussian:
+        if problem.family.gaussian and not problem.design.channels:
             subtract = partial(_less, *self.fitted_curves(own_curves=True))
             residuals = lambda: each(subtract, problem.points())  # noqa: E731
         return local_first_stage(

@@ -72,14 +72,14 @@ def fit_pointwise(problem: Problem, structure: Structure, coefficients: np.ndarr
     for batch, stop in zip(batches, [*(own[0] for own in batches[1:]), np.inf], strict=True):
         part, centres = read_cells(problem, structure, coefficients, Bins(batch), True, stop)
         fits.append((centres, *_maximise(part, links(structure))))
-    centres, df, residual, *relative = map(np.concatenate, zip(*fits, strict=True))
-    usable = df >= min(df.max(), 1)
+    centres, informed, residual, *relative = map(np.concatenate, zip(*fits, strict=True))
+    usable = informed >= informed.max()
     factors = [each[usable].transpose(1, 2, 0) * residual[usable] for each in relative]
     return Pointwise(centres[usable], factors, residual[usable])
 
 
 def _maximise(part: CellPart, masks: list[np.ndarray]) -> list[np.ndarray]:
-    """Each cell's residual degrees of freedom and variance, then each relative covariance.
+    """How many sources each cell can estimate, its residual variance, then each covariance ratio.
 
     Fisher scoring from zero, a factor at a time. What that leaves out is in each cell's step
     length, which comes from its last change of gradient (Barzilai and Borwein, 1988).
@@ -109,7 +109,16 @@ def _maximise(part: CellPart, masks: list[np.ndarray]) -> list[np.ndarray]:
         if promised.max() < _TOLERANCE or not remaining:
             break
         relative = [old + step for old, step in zip(relative, steps, strict=True)]
-    return [df, 1 / weight[:, 0, 0], *relative]
+    informed = sum(map(_estimable, reversals, masks), np.where(df > 0, len(masks) + 1, 0))
+    return [informed, 1 / weight[:, 0, 0], *relative]
+
+
+def _estimable(reversal: Reversal, mask: np.ndarray) -> np.ndarray:
+    """(cell,) whether all of a factor's terms are still seen without its most precise group."""
+    best = np.einsum("gfaa->gf", reversal.precision).argmax(axis=0)
+    total = reversal.total_precision
+    others = total - reversal.precision[best, np.arange(len(best))]
+    return np.linalg.eigvalsh(others * mask)[:, 0] > _ROUNDING * np.einsum("faa->f", total)
 
 
 def _gain(reversals: list[Reversal], steps: list[np.ndarray]) -> np.ndarray:
