@@ -9,6 +9,7 @@ import curvemix as cm
 from curvemix.errors import FitWarning
 from curvemix.regression.in_r import fosr_call, mixed, same_time
 from curvemix.regression.in_r import least_squares as regression
+from curvemix.regression.mixed.likelihood import Evaluation
 from validation import goldens
 from validation.cases import catalogue
 from validation.cases.mixed_extended import SUBJECT, study
@@ -55,7 +56,7 @@ def test_a_perturbed_same_time_fit_fails():
         return any(pair.distance > pair.tolerance for pair in same_time.pairs(model, answer))
 
     stage = fit.model.mixed
-    inflated = replace(stage.evaluation, roots=[1.05 * root for root in stage.evaluation.roots])
+    inflated = Evaluation(stage.likelihood, [1.05 * root for root in stage.evaluation.roots])
     assert not differs(fit.model)
     assert differs(with_mixed(fit.model, evaluation=inflated))
 
