@@ -98,7 +98,7 @@ class _Filler:
 
     def first_guess(self) -> np.ndarray:
         """A light smooth of each curve, which crosses a gap in a straight line."""
-        to_splines = np.linalg.lstsq(self.gaps.modes.T, self.part.products[self.rows].T)[0]
+        to_splines = np.linalg.pinv(self.gaps.modes.T) @ self.part.products[self.rows].T
         per_spline = np.trace(self.penalties[0]) / len(to_splines)
         return banded.solve(self._smoother(np.array([1e-4, per_spline / 4, 0, 0])), to_splines)
 

@@ -20,7 +20,7 @@ from curvemix.linalg.mode_blocks import null_projector, regroup, restrict
 from curvemix.linalg.regressors import Regressors
 from curvemix.regression.influence import curve_moments
 from curvemix.regression.mixed.elimination import Tier
-from curvemix.regression.mixed.gaps import WIDTH, Gaps, Runs
+from curvemix.regression.mixed.gaps import Gaps, Runs
 from curvemix.regression.mixed.likelihood import Likelihood
 from curvemix.regression.mixed.parts import CompletePart, GeneralPart, Part
 from curvemix.regression.mixed.streaming import participants_in_pieces
@@ -132,20 +132,12 @@ def _in_smooth_modes(
         return restrict(regroup(normal, 1), active)
 
     whole = CompletePart(np.arange(n), tiers, energy, np.zeros((n, size)), np.zeros(n))
-    modes = np.pad(gaps.modes[:, :size], ((0, WIDTH), (0, 1)))
-    pairs = np.stack(
-        [modes[:-WIDTH, :, None] * modes[d : d - WIDTH, None] for d in range(WIDTH)], 1
-    )
-    pairs[:, 1:] += pairs[:, 1:].mT
-    bands, pairs = (
-        gaps.bands.reshape(-1, len(gaps.rows)),
-        weight * pairs.reshape(-1, modes[0].size ** 2),
-    )
+    missing = gaps.grams(size)
     place, known = np.full(n, -1), np.zeros(1)
     place[gaps.rows] = np.arange(len(gaps.rows))
     for rows in participants_in_pieces(whole, n * size**2):
         grams, gappy = np.tile(np.diag([*energy, 0]), (len(rows), 1, 1, 1)), place[rows] >= 0
-        grams[gappy] -= (bands[:, place[rows][gappy]].T @ pairs).reshape(-1, *grams.shape[1:])
+        grams[gappy, 0, :-1, :-1] -= weight * missing(place[rows][gappy])
         own = [tier.take(rows) for tier in tiers]
         known = known + information(GeneralPart(rows, own, grams, slice(0, q)))
     hidden = null_projector(known, active)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -87,6 +87,18 @@ class Gaps:
         return cls(
             rows, splines, local[1] @ modes.matrix, bands.reshape(-1, WIDTH, len(rows)), runs
         )
+
+    def grams(self, size: int) -> Callable[[np.ndarray], np.ndarray]:
+        """From places among the `rows` to B'B of the leading modes over their missing points."""
+        modes, upper = np.pad(self.modes[:, :size], ((0, WIDTH), (0, 0))), np.triu_indices(size)
+        pairs = np.stack(
+            [modes[:-WIDTH, :, None] * modes[d : d - WIDTH, None] for d in range(WIDTH)], 1
+        )
+        pairs[:, 1:] += pairs[:, 1:].mT
+        packed, place = pairs.reshape(-1, size, size)[:, *upper], np.empty((size, size), np.intp)
+        place[upper] = place.T[upper] = np.arange(packed.shape[1])
+        bands = self.bands.reshape(len(packed), -1)
+        return lambda curves: (bands[:, curves].T @ packed)[:, place]
 
 
 def _read(
