@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 import curvemix as cm
+from curvemix.simulate.truth import true_modes
 from validation import markdown
 from validation.calibration import study
 from validation.calibration.fmm import describe, score
@@ -24,10 +25,18 @@ TRUTH = np.array(
 
 
 def crossed(cell, seed):
-    simulation = cm.simulate.crossed(seed=seed, **cell)
+    simulation, family = cm.simulate.crossed(seed=seed, **cell), cell.get("family", "gaussian")
     with warnings.catch_warnings(action="ignore", category=cm.FitWarning):
-        fit = cm.fmm(simulation.formula, simulation.data, family=cell.get("family", "gaussian"))
-    return score(fit, truth_of(simulation, fit.grid))
+        fit = cm.fmm(simulation.formula, simulation.data, family=family)
+    return score(fit, over_trials(truth_of(simulation, fit.grid), fit.grid, family))
+
+
+def over_trials(truth, t, family):
+    """The coefficients once trials' own curves are averaged out (Zeger, Liang and Albert 1988)."""
+    variance = np.square(0.5 * true_modes("trial", t)).sum(axis=1)
+    if family == "poisson":
+        return np.vstack([truth[0] + variance / 2, truth[1:]])
+    return truth / np.sqrt(1 + (family == "binomial") * (16 * 3**0.5 / 15 / np.pi) ** 2 * variance)
 
 
 def averaged(cell, seed):
