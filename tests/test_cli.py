@@ -116,6 +116,16 @@ def test_only_our_results_are_replaced_and_only_on_request(run, quick_report):
     assert Path("out/report.html").exists() and not Path("out/stale.csv").exists()
 
 
+@pytest.mark.parametrize("source", ["out/curves.csv", "out/../out/curves.csv", "link.csv"])
+def test_the_input_is_never_replaced(run, source):
+    with staged(Path("out"), False) as folder:
+        (folder / "curves.csv").write_text("y_1,y_2,y_3\n1,2,3\n2,1,5\n4,4,1\n0,2,2\n")
+    Path("link.csv").symlink_to("out/curves.csv")
+    before = contents()
+    assert "would replace" in run(f"fit {source} y --out out --overwrite")[2]
+    assert contents() == before
+
+
 def test_a_file_of_the_same_name_is_kept():
     with staged(Path("out"), False):
         pass

@@ -125,7 +125,7 @@ def _run(
     import curvemix as cm
     from curvemix.cli.output import staged, write_results
 
-    with nullcontext() if out is None else staged(out, overwrite) as folder:
+    with nullcontext() if out is None else staged(out, overwrite, file) as folder:
         preparation = flags.describe_reading(file, options)
         data = flags.take_data(file, formula, options)
         estimator = getattr(cm, estimator_name or _regression(formula, data))

@@ -48,12 +48,17 @@ def _as_text(cell: Any) -> Any:
 
 
 @contextmanager
-def staged(out: Path, overwrite: bool) -> Iterator[Path]:
+def staged(out: Path, overwrite: bool, source: Path | None = None) -> Iterator[Path]:
     """A scratch folder whose files reach `out` together, and only if the block succeeds.
 
     Whatever would stand in their way is refused on entry, before the work is done.
     """
-    _earlier_results(out, overwrite)
+    replaced = (out / name for name in _earlier_results(out, overwrite))
+    if source is not None and source.exists() and any(map(source.samefile, replaced)):
+        raise OptionError(
+            f"The input {source} is one of the results that --overwrite would replace. Give --out "
+            "another folder, or copy the input elsewhere."
+        )
     target = out.resolve()
     nearest = next(folder for folder in (target, *target.parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
