@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,9 @@ from curvemix.components.algebra.posterior import Batch, batches, solve
 
 # Doubt about a gap is ignored below this share of both the curve's noise and its signal.
 _NEGLIGIBLE = 0.003
-_WORK_CELLS = 2**21
+# Curves are taken in groups whose work stays in the cache.
+_WORK_CELLS = 2**18
+_TILE = 32
 
 
 def mean_weights(sizes: np.ndarray | int) -> np.ndarray:
@@ -59,6 +62,16 @@ def bridges(values: np.ndarray, missing: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((line, time, starts), missing.shape)
 
 
+@dataclass(frozen=True)
+class _Stretch:
+    """Curves whose gaps all lie in one span of times, outside which there is nothing to do."""
+
+    places: np.ndarray
+    times: slice
+    missing: np.ndarray
+    """(curve, time in the span)"""
+
+
 class Gaps:
     """Curves whose gaps were read as zeros, and where those gaps are.
 
@@ -78,7 +91,10 @@ class Gaps:
         self.coefficients, self.squares, self.missing = coefficients, squares, missing
         self.grouped, self.n_times = codes is not None, len(local)
         self.codes = np.arange(len(missing)) if codes is None else codes
-        self.modes, self._project, self._turn = local @ turn, Projector(local), turn / len(local)
+        self.modes, self._turn = local @ turn, turn / len(local)
+        self._project = Projector(local, _TILE)
+        self._first = missing.argmax(axis=1)
+        self._last = self.n_times - missing[:, ::-1].argmax(axis=1)
         self.complete = np.asarray(~missing.any(axis=1))
         by_time = np.zeros((3, self.n_times))
         for batch in self._batches(0):
@@ -92,6 +108,16 @@ class Gaps:
     def _batches(self, size: int) -> list[Batch]:
         every = batches(self.codes, self.complete, (max(self.n_times, 3 * size**2), 1))
         return [batch for batch in every if not batch.complete]
+
+    def _stretches(self, rows: np.ndarray, chosen: np.ndarray, cells: int) -> Iterator[_Stretch]:
+        """The `chosen` among gappy `rows`, sorted by where their gaps lie, at `cells` a curve."""
+        places = np.flatnonzero(chosen)
+        places = places[np.lexsort((self._last[rows[places]], self._first[rows[places]] // _TILE))]
+        step = max(_WORK_CELLS // max(cells, 1), _TILE)
+        for start in range(0, len(places), step):
+            own = rows[places[start : start + step]]
+            times = slice(self._first[own].min(), self._last[own].max())
+            yield _Stretch(places[start : start + step], times, self.missing[own, times])
 
     def _shares(self, batch: Batch) -> tuple[float, float]:
         """How much of one curve's own variance reaches each of the two sums."""
@@ -108,24 +134,28 @@ class Gaps:
         least = _NEGLIGIBLE * min(n_times * noise, np.trace(whole))
         coefficients, squares = self.coefficients.copy(), self.squares
         doubt = np.zeros((3, self._project.size, self._project.size))
+        observed = n_times * (self.coefficients @ loadings)
         for batch in self._batches(columns.shape[1]):
             shape, rows = batch.rows.shape, batch.rows.ravel()
-            missing = self.missing[rows]
-            lost = masked_grams(missing, functions)
+            stretches = list(self._stretches(rows, ~self.complete[rows], n_times))
+            lost = np.zeros((len(rows), columns.shape[1], columns.shape[1]))
+            for stretch in stretches:
+                lost[stretch.places] = masked_grams(stretch.missing, functions[stretch.times])
             grams = whole - lost[:, :size]
-            products = n_times * coefficients[rows] @ loadings
-            products -= np.einsum("nrp,np->nr", grams[..., size:], x[rows])
+            products = observed[rows] - np.einsum("nrp,np->nr", grams[..., size:], x[rows])
             grams = grams[..., :size].reshape(*shape, size, size)
             posterior = solve(grams, products.reshape(*shape, size), n_shared, noise)
 
             weights = np.column_stack([posterior.mean.reshape(len(rows), size), x[rows]])
-            coefficients[rows] += self._fill(missing, weights, functions)
+            for stretch in stretches:
+                coefficients[rows[stretch.places]] += self._fill(stretch, weights, functions)
             squares += np.vdot(np.einsum("nab,nb->na", lost, weights), weights)
             root = posterior.root.reshape(len(rows), size, size)
             unknown = np.einsum("nab,nab->n", lost[:, :size, :size] @ root, root)
-            doubtful = (unknown > least).reshape(shape)
-            squares += unknown[doubtful.ravel()].sum()
-            doubt += self._doubt(batch, doubtful, posterior.root, functions[:, :size], n_shared)
+            doubtful = unknown > least
+            if doubtful.any():
+                squares += unknown[doubtful].sum()
+                doubt += self._doubt(batch, doubtful, root, functions[:, :size], n_shared)
         total, within, means = (
             self._turn.T @ doubt @ self._turn if doubt.any() else 0 * doubt[:, :1, :1]
         )
@@ -137,13 +167,17 @@ class Gaps:
             means + noise * self._unit_noise[1],
         )
 
-    def _fill(self, missing: np.ndarray, weights: np.ndarray, functions: np.ndarray) -> np.ndarray:
+    def _fill(self, stretch: _Stretch, weights: np.ndarray, functions: np.ndarray) -> np.ndarray:
         """The coefficients of curves that are `weights @ functions'` in their gaps, and else 0."""
-        cells = few_cells(missing)
+        missing, weights = stretch.missing, weights[stretch.places]
+        functions, cells = functions[stretch.times], few_cells(missing)
         if cells is None or len(cells[0]) > len(missing) * len(self._turn) / 8:
-            return self._project(weights @ functions.T * missing) @ self._turn
+            columns, project = self._project.within(stretch.times)
+            filled = weights @ functions.T
+            filled *= missing
+            return project(filled) @ self._turn[columns]
         values = np.einsum("cr,cr->c", weights[cells[0]], functions[cells[1]]) / self.n_times
-        return sparse.csr_array((values, cells), missing.shape) @ self.modes
+        return sparse.csr_array((values, cells), missing.shape) @ self.modes[stretch.times]
 
     def _doubt(
         self,
@@ -157,25 +191,23 @@ class Gaps:
 
         Each column of the posterior's root is one independent error, itself a curve.
         """
-        (n, count), size, width = doubtful.shape, functions.shape[1], self._project.size
-        sums = np.zeros((3, width, width))
-        step = max(1, _WORK_CELLS // max(count * size * width, 1))
-        for start in range(0, n if doubtful.any() else 0, step):
-            part = slice(start, start + step)
-            chosen = doubtful[part]
-            if not chosen.any():
-                continue
-            in_gaps = self._project.masked(self.missing[batch.rows[part][chosen]], functions)
-            errors = root[part][chosen].mT @ in_gaps.mT
-            shared, own = _cross(errors[:, :n_shared]), _cross(errors[:, n_shared:])
-            summed = own
+        (n, count), size, width = batch.rows.shape, functions.shape[1], self._project.size
+        shared, own = np.zeros((2, width, width))
+        pooled = np.zeros((n, n_shared, width))
+        for stretch in self._stretches(batch.rows.ravel(), doubtful, size * width):
+            columns, project = self._project.within(stretch.times)
+            in_gaps = project.masked(stretch.missing, functions[stretch.times]).mT
+            factors = root[stretch.places].mT
+            own[columns, columns] += _cross(factors[:, n_shared:] @ in_gaps)
             if n_shared:
-                starts = np.flatnonzero(np.diff(np.nonzero(chosen)[0], prepend=-1))
-                summed = own + _cross(np.add.reduceat(errors[:, :n_shared], starts))
-            sums[0] += shared + own
-            sums[1] += shared + own - self.grouped * summed / count
-            sums[2] += self._shares(batch)[1] * summed
-        return sums
+                errors = factors[:, :n_shared] @ in_gaps
+                shared[columns, columns] += _cross(errors)
+                owners = stretch.places // count
+                present = np.unique(owners)
+                pooled[present, :, columns] += np.tensordot(present[:, None] == owners, errors, 1)
+        total, summed = shared + own, own + _cross(pooled)
+        within = total - self.grouped * summed / count
+        return np.stack([total, within, self._shares(batch)[1] * summed])
 
 
 def _cross(vectors: np.ndarray) -> np.ndarray:

@@ -13,11 +13,11 @@ _WORK_CELLS = 2**22
 class Projector:
     """Multiplies curves by a (time, K) matrix, skipping the zeros of a local basis."""
 
-    def __init__(self, matrix: np.ndarray) -> None:
+    def __init__(self, matrix: np.ndarray, tile: int = _TILE) -> None:
         self.size = matrix.shape[1]
         self._tiles = []
-        for start in range(0, len(matrix), _TILE):
-            times = slice(start, start + _TILE)
+        for start in range(0, len(matrix), tile):
+            times = slice(start, min(start + tile, len(matrix)))
             alive = np.flatnonzero(matrix[times].any(axis=0))
             if len(alive):
                 columns = slice(alive[0], alive[-1] + 1)
@@ -29,17 +29,28 @@ class Projector:
             products[columns] += tile @ values[:, times].T
         return products.T
 
+    def within(self, span: slice) -> tuple[slice, Projector]:
+        """The columns that are alive in a `span` of times, and the projector on that corner."""
+        tiles = []
+        for times, columns, tile in self._tiles:
+            start, stop = max(times.start, span.start), min(times.stop, span.stop)
+            if start < stop:
+                own = tile[:, start - times.start : stop - times.start]
+                tiles.append((slice(start - span.start, stop - span.start), columns, own))
+        first = min((columns.start for _, columns, _ in tiles), default=0)
+        last = max((columns.stop for _, columns, _ in tiles), default=0)
+        corner = Projector(np.empty((0, last - first)))
+        corner._tiles = [(t, slice(c.start - first, c.stop - first), own) for t, c, own in tiles]
+        return slice(first, last), corner
+
     def masked(self, mask: np.ndarray, functions: np.ndarray) -> np.ndarray:
         """(curve, K, R) products with (time, R) `functions`, over each row's masked times."""
-        size = functions.shape[1]
-        products = np.zeros((len(mask), self.size * size))
+        size, weights = functions.shape[1], mask.T.astype(float)
+        products = np.zeros((self.size * size, len(mask)))
         for times, columns, tile in self._tiles:
-            rows = np.flatnonzero(mask[:, times].any(axis=1))
-            pairs = (tile.T[:, :, None] * functions[times, None]).reshape(tile.shape[1], -1)
-            touched = rows if len(rows) < len(mask) else slice(None)
-            place = slice(columns.start * size, columns.stop * size)
-            products[touched, place] += mask[touched, times].astype(float) @ pairs
-        return products.reshape(len(mask), self.size, size)
+            pairs = (tile[:, None] * functions[times].T).reshape(-1, tile.shape[1])
+            products[columns.start * size : columns.stop * size] += pairs @ weights[times]
+        return np.ascontiguousarray(products.T).reshape(len(mask), self.size, size)
 
 
 def few_cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -59,7 +70,7 @@ def counts_by_time(mask: np.ndarray) -> np.ndarray:
 def masked_grams(mask: np.ndarray, functions: np.ndarray) -> np.ndarray:
     """(curve, R, R) cross-products of (time, R) `functions` over each row's masked times."""
     n_times, size = functions.shape
-    many = np.count_nonzero(mask) * (size + 100) > mask.size * size
+    many = np.count_nonzero(mask) * (size + 200) > mask.size * size
     if not many or n_times * size**2 > _WORK_CELLS or len(mask) < size:
         return _gathered_grams(mask, functions)
     first, second = np.triu_indices(size)

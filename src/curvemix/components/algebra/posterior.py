@@ -92,12 +92,22 @@ def solve_each(grams: np.ndarray, products: np.ndarray, n_shared: int, noise: fl
 
 def _inverse_factor(information: np.ndarray) -> np.ndarray:
     """W with W'W the inverse of I + information."""
-    factor = np.linalg.cholesky(add_diagonal(information, 1.0))
+    return _invert_lower(np.linalg.cholesky(add_diagonal(information, 1.0)))
+
+
+def _invert_lower(factor: np.ndarray) -> np.ndarray:
     size = factor.shape[-1]
-    if factor.size < 20 * size**3:
+    if factor.size <= 20 * size**2:
         return np.linalg.inv(factor)
-    # On a long stack of small matrices, substitution row by row beats a LAPACK call for each.
+    # On a long stack, substitution by halves and then by rows beats a LAPACK call for each matrix.
     inverse = np.zeros_like(factor)
+    if size > 8:
+        top, low = slice(size // 2), slice(size // 2, None)
+        inverse[..., top, top] = _invert_lower(factor[..., top, top])
+        inverse[..., low, low] = _invert_lower(factor[..., low, low])
+        link = factor[..., low, top] @ inverse[..., top, top]
+        inverse[..., low, top] = -inverse[..., low, low] @ link
+        return inverse
     for k in range(size):
         inverse[..., k, :k] = -np.einsum(
             "...j,...jl->...l", factor[..., k, :k], inverse[..., :k, :k]
