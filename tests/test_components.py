@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import block_diag
 
 import curvemix as cm
+from curvemix.components.algebra import completion
+from curvemix.components.algebra.bridges import Bridges, autocorrelation, lag_sums
 from curvemix.components.algebra.completion import Gaps
 from curvemix.components.algebra.posterior import solve_each
 
@@ -61,13 +63,52 @@ def test_gaps_leave_both_covariances_close_to_those_of_the_complete_curves(gaps)
     assert fit.noise_variance == pytest.approx(0.01, rel=0.06)
 
 
-def test_expected_sums_over_gaps_equal_the_gaussian_conditional():
+def stationary_curves(n, scale, noise):
+    """Matern curves of variance 1, which have dozens of components, and their times."""
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 60)
+    lag = np.abs(t[:, None] - t) / scale
+    y = rng.standard_normal((n, len(t))) @ np.linalg.cholesky((1 + lag) * np.exp(-lag)).T
+    return y + noise * rng.standard_normal(y.shape), t
+
+
+@pytest.mark.parametrize("scale", [0.03, 0.15])
+def test_variances_stay_near_the_truth_where_dropout_leaves_four_curves(scale):
+    y, t = stationary_curves(200, scale, 0.02)
+    y[4:][t > np.linspace(0.4, 0.9, 196)[:, None]] = np.nan
+    variances = np.diag(cm.fpca("y", cm.Curves.from_arrays({"y": y}, t)).covariance)
+    assert 1 / 3 < variances.min() < variances.max() < 3
+
+
+def test_gaps_are_bridged_by_their_ends_as_far_as_those_correlate():
+    nan, correlation = np.nan, 0.5 ** np.arange(6)
+    y = np.array([[nan, 2, nan, nan, 8], [1, 1, 1, 1, 1], [3, 4, 4, nan, nan], [nan, 6, 0, 0, 0]])
+    guess, unexplained = Bridges.find(np.nan_to_num(y), np.isnan(y)).guess(correlation)
+    assert_allclose(guess.toarray()[np.isnan(y)], [1, 4 / 3, 17 / 6, 2, 1, 3])
+    inner = 1 - (1 / 3 + 1 / 12) ** 2
+    assert_allclose(unexplained, [1.5, 0, inner, inner + 0.75, 15 / 16])
+
+
+def test_the_autocorrelation_uses_observed_pairs_alone():
+    y = np.outer([1, -2, 3], (-1.0) ** np.arange(9))
+    missing = np.random.default_rng(0).random(y.shape) < 0.3
+    correlation = autocorrelation(lag_sums(y * ~missing, missing), 9)
+    assert_allclose(correlation[[0, 1, 2, 4]], [1, -1, 1, 1])
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_expected_sums_over_gaps_equal_the_gaussian_conditional(local, monkeypatch):
     rng = np.random.default_rng(0)
     n_times, size, codes, noise = 9, 6, np.array([0, 1, 0, 2, 1, 0]), 0.2
     modes = np.linalg.qr(rng.standard_normal((n_times, size)))[0] * np.sqrt(n_times)
     loadings, mean = rng.standard_normal((size, 4)), rng.standard_normal((1, size))
     missing = rng.random((6, n_times)) < 0.5
     missing[:, 0] = True
+    if local:
+        # Groups of two curves and tiles of two times, which each see a corner of the basis.
+        monkeypatch.setattr(completion, "_TILE", 2)
+        monkeypatch.setattr(completion, "_WORK_CELLS", 1)
+        modes = block_diag(*np.linalg.qr(rng.standard_normal((3, 3, 2)))[0]) * np.sqrt(n_times)
+        missing = np.abs(np.arange(n_times) - np.array([[8], [1], [6], [4], [20], [3]])) < 2
     y = np.where(missing, 0, rng.standard_normal(missing.shape))
     gaps = Gaps(y @ modes / n_times, (y**2).sum(), missing, codes, modes, np.eye(size))
     got = gaps.expect(np.ones((6, 1)), mean, loadings, 2, noise)

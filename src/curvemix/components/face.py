@@ -6,7 +6,8 @@ the expected cross-products of those coefficients.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +16,10 @@ from scipy import sparse
 from scipy.linalg import blas
 
 from curvemix.components.algebra import sandwich
-from curvemix.components.algebra.completion import (
-    Completed,
-    Gaps,
-    bridges,
-    mean_weights,
-    squares_beyond,
-)
+from curvemix.components.algebra.bridges import Bridges, autocorrelation, lag_sums, local_variance
+from curvemix.components.algebra.completion import Completed, Gaps, mean_weights, squares_beyond
 from curvemix.components.algebra.eigen import decompose, spanned
-from curvemix.components.algebra.on_grid import Projector
+from curvemix.components.algebra.on_grid import Projector, counts_by_time
 from curvemix.components.algebra.posterior import LEAST_NOISE
 from curvemix.components.algebra.sandwich import Moments, Smoothed
 from curvemix.components.record import ComponentModel, Inputs, Mean
@@ -46,8 +42,6 @@ _UNRESOLVED = 0.01
 _FEW_GAPS = 0.03
 _MAX_ITERATIONS = 300
 _TOLERANCE = 5e-4
-# Components per level that predict the gaps. The rest count as noise there.
-_MOST_PREDICTORS = 32
 
 
 @dataclass(frozen=True)
@@ -150,7 +144,6 @@ class _Fitter:
             self.start = project(pilot) @ scaled * self.active
             on_grid = self.start @ turn.T @ local.T
         gappy = bool((inputs.design.counts < n_times).any())
-        on_modes = local @ scaled if gappy else None
 
         def reduce(blocks: Iterable[Block]) -> Iterator[tuple[Any, ...]]:
             work: np.ndarray = np.empty(0)
@@ -163,28 +156,41 @@ class _Fitter:
                 if gappy:
                     lost = np.isnan(values)
                     np.copyto(values, 0, where=lost)
-                    lines = bridges(values, lost)
-                    few = 25 * lines.nnz < values.size
-                    across = lines @ on_modes if few else project(lines.toarray()) @ scaled
-                    gaps = lost, across, lines.data @ lines.data
+                    by_time = np.einsum("nt,nt->t", values, values)
+                    gaps = lost, Bridges.find(values, lost), lag_sums(values, lost), by_time
                 yield rows, project(values) @ scaled, np.vecdot(values, values), gaps
 
         missing = np.zeros((len(x) * gappy, n_times), dtype=bool)
         coefficients, self.by_curve = np.empty((len(x), self.modes.size)), np.empty(len(x))
-        bridged, added = np.zeros((len(missing), self.modes.size)), 0.0
+        bridges, pairs, spread = [], [], np.zeros(n_times)
         with Progress("Reading curves", len(x), inputs.progress) as tick:
             for rows, own, squares, gaps in map_chunks(reduce, inputs.blocks()):
                 coefficients[rows], self.by_curve[rows] = own, squares
                 if gaps is not None:
-                    missing[rows], bridged[rows], bridge_squares = gaps
-                    added += bridge_squares
+                    missing[rows] = gaps[0]
+                    bridges.append((rows, gaps[1]))
+                    pairs.append(gaps[2])
+                    spread += gaps[3]
                 tick(len(own))
         self.squares = float(self.by_curve.sum())
-        whole = np.add(bridged, coefficients, out=bridged) if gappy else coefficients
-        self.completed = Completed(whole, squares_beyond(whole, self.squares + added, n_times))
         self.gaps = None
-        if gappy:
-            self.gaps = Gaps(coefficients, self.squares, missing, inputs.participants, local, turn)
+        if not gappy:
+            beyond = squares_beyond(coefficients, self.squares, n_times)
+            self.completed = Completed(coefficients, beyond)
+            return
+        self.gaps = Gaps(coefficients, self.squares, missing, inputs.participants, local, turn)
+        whole, squares, unexplained = coefficients.copy(), self.squares, np.zeros(n_times)
+        correlation = autocorrelation(np.sum(pairs, axis=0), n_times)
+        for rows, runs in bridges:
+            guess, lacking = runs.guess(correlation)
+            squares += guess.data @ guess.data
+            unexplained += lacking
+            if 25 * guess.nnz < np.prod(guess.shape):
+                whole[rows] += guess @ self.gaps.modes / n_times
+            else:
+                whole[rows] += project(guess.toarray()) @ scaled
+        lack = unexplained * local_variance(spread, len(x) - counts_by_time(missing), correlation)
+        self.completed = self.gaps.stationary(whole, squares, lack)
 
     def sees_every_time(self) -> bool:
         """Whether the gaps leave each time at least half of its information about the mean."""
@@ -199,23 +205,18 @@ class _Fitter:
         estimate = self._estimate(self.completed)
         if self.gaps is None:
             return estimate, 0, True
+        recent = deque([estimate], maxlen=3)
         with Progress("Allowing for gaps", shown=self.inputs.progress) as tick:
             for iteration in range(1, _MAX_ITERATIONS + 1):
-                # The start has small false components, so the large ones go first.
-                most = min(4 * iteration, _MOST_PREDICTORS)
-                roots = [level.root[:, :most] for level in estimate.smoothed]
-                noise = estimate.noise + sum(
-                    level.values[most:].sum() for level in estimate.smoothed
-                )
-                n_shared = roots[0].shape[1] if len(roots) > 1 else 0
-                noise = max(noise, LEAST_NOISE * estimate.variance)
-                completed = self.gaps.expect(
-                    self.x, estimate.mean, np.hstack(roots), n_shared, noise
-                )
-                previous, estimate = estimate, self._estimate(completed)
+                loadings = np.hstack([level.root for level in estimate.smoothed])
+                n_shared = loadings.shape[1] - len(estimate.smoothed[-1].values)
+                noise = max(estimate.noise, LEAST_NOISE * estimate.variance)
+                completed = self.gaps.expect(self.x, estimate.mean, loadings, n_shared, noise)
+                recent.append(estimate := self._estimate(completed))
                 del completed
                 tick()
-                if _change(previous, estimate) < _TOLERANCE:
+                settled = _change(recent[-2], estimate) < _TOLERANCE
+                if settled or (iteration > 1 and _overfits(recent, loadings.shape[1])):
                     return estimate, iteration, True
         return estimate, _MAX_ITERATIONS, False
 
@@ -361,3 +362,24 @@ def _change(before: _Estimate, after: _Estimate) -> float:
     moved = np.linalg.norm(after.mean - before.mean) / np.sqrt(after.variance)
     noise = abs(after.noise - before.noise) / (5 * after.noise + 1e-3 * after.variance)
     return float(max(*changes, moved, noise))
+
+
+def _overfits(estimates: Sequence[_Estimate], n_predictors: int) -> bool:
+    """Whether three successive estimates differ only in what too few curves inform.
+
+    EM's steps shrink by the share of information that is missing (Dempster, Laird and Rubin 1977),
+    so their ratio tells how many curves drive them. Fewer curves than predictors can be fitted
+    exactly, by variances that grow without bound.
+    """
+    first, second, third = (sum(level.matrix for level in own.moments) for own in estimates)
+    before, after = estimates[1], estimates[2]
+    df = sum(level.df for level in after.moments)
+    earlier, step = second - first, third - second
+    # A step beyond the sampling error of complete curves is still leaving the start behind.
+    if (
+        df * np.vdot(step, step) > np.trace(third) ** 2 + np.vdot(third, third)
+        or df * np.sum((after.mean - before.mean) ** 2) > after.variance * len(after.mean)
+        or df * (after.noise - before.noise) ** 2 > 2 * after.noise**2
+    ):
+        return False
+    return bool(df * np.vdot(earlier - step, earlier) < n_predictors * np.vdot(earlier, earlier))

@@ -42,26 +42,6 @@ def squares_beyond(coefficients: np.ndarray, squares: float, n_times: int) -> fl
     return squares / n_times - float(np.vdot(coefficients, coefficients))
 
 
-def bridges(values: np.ndarray, missing: np.ndarray) -> sparse.csr_array:
-    """Straight lines across the gaps, level at a curve's ends: where EM starts, and no more.
-
-    Zeros would start it with false components, which only the gaps support and so fade slowly.
-    """
-    cells, flat = np.flatnonzero(missing), values.ravel()
-    curve, time = np.divmod(cells, missing.shape[1])
-    opens = time == 0
-    opens[:1] = True
-    opens[1:] |= cells[1:] - cells[:-1] > 1
-    run, first = np.cumsum(opens) - 1, np.flatnonzero(opens)
-    lengths = np.bincount(run)
-    before, after = cells[first] - 1, cells[first] + lengths
-    left = flat[np.where(time[first] > 0, before, after)]
-    right = flat[np.where(time[first] + lengths < missing.shape[1], after, before)]
-    line = left[run] + ((right - left) / (lengths + 1))[run] * (cells - before[run])
-    starts = np.searchsorted(curve, np.arange(len(missing) + 1))
-    return sparse.csr_array((line, time, starts), missing.shape)
-
-
 @dataclass(frozen=True)
 class _Stretch:
     """Curves whose gaps all lie in one span of times, outside which there is nothing to do."""
@@ -123,6 +103,20 @@ class Gaps:
         """How much of one curve's own variance reaches each of the two sums."""
         size = batch.rows.shape[1]
         return (1 - 1 / size, float(mean_weights(size)) / size**2) if self.grouped else (1, 0)
+
+    def stationary(self, coefficients: np.ndarray, squares: float, lack: np.ndarray) -> Completed:
+        """Guessed curves, given how many average curves' variance the guesses `lack` at each time.
+
+        Modes resemble cosines, so their variances alone make a stationary covariance.
+        """
+        scale = _cross(self.modes * np.maximum(lack, 0)[:, None] ** 0.25) / self.n_times
+        doubt = _cross(coefficients.std(axis=0)[:, None] * scale)
+        every = self._batches(0)
+        sizes = [batch.rows.size for batch in every]
+        within, means = np.average([self._shares(batch) for batch in every], 0, sizes)
+        beyond = squares_beyond(coefficients, squares, self.n_times)
+        beyond *= 1 + lack.mean() / len(coefficients)
+        return Completed(coefficients, beyond, within * doubt, means * doubt)
 
     def expect(
         self, x: np.ndarray, mean: np.ndarray, loadings: np.ndarray, n_shared: int, noise: float
@@ -204,7 +198,9 @@ class Gaps:
                 shared[columns, columns] += _cross(errors)
                 owners = stretch.places // count
                 present = np.unique(owners)
-                pooled[present, :, columns] += np.tensordot(present[:, None] == owners, errors, 1)
+                members = (present[:, None] == owners).astype(float)
+                summed = members @ errors.reshape(len(owners), -1)
+                pooled[present, :, columns] += summed.reshape(len(present), *errors.shape[1:])
         total, summed = shared + own, own + _cross(pooled)
         within = total - self.grouped * summed / count
         return np.stack([total, within, self._shares(batch)[1] * summed])

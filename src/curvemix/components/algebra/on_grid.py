@@ -73,7 +73,7 @@ def masked_grams(mask: np.ndarray, functions: np.ndarray) -> np.ndarray:
     many = np.count_nonzero(mask) * (size + 200) > mask.size * size
     if not many or n_times * size**2 > _WORK_CELLS or len(mask) < size:
         return _gathered_grams(mask, functions)
-    first, second = np.triu_indices(size)
+    first, second = np.nonzero(np.tri(size, dtype=bool))
     place = np.empty((size, size), np.intp)
     place[first, second] = place[second, first] = np.arange(len(first))
     return (mask.astype(float) @ (functions[:, first] * functions[:, second])).take(place, axis=1)
