@@ -5,3 +5,7 @@ dti <- function() {
 cd4 <- function() list(count = unname(unclass(refund::cd4)), month = as.numeric(colnames(refund::cd4)))
 
 content <- function() as.list(refund::content[c("id", "agedays", "ma1fe0", "zlen")])
+
+chicks <- function() {
+  with(datasets::ChickWeight, list(chick = as.numeric(as.character(Chick)), day = Time, weight = weight))
+}

@@ -34,3 +34,9 @@ def content() -> Curves:
     """refund's growth of 197 children: `zlen`, length for age, by `agedays`, with sex `ma1fe0`."""
     table = pd.DataFrame(dict(call_r(Path(__file__).with_suffix(".R"), "content").value))
     return Curves.from_long(table, time="agedays", curve="id")
+
+
+def chicks() -> Curves:
+    """R's ChickWeight: the `weight` of 50 chicks by `day`, some of which died early."""
+    table = pd.DataFrame(dict(call_r(Path(__file__).with_suffix(".R"), "chicks").value))
+    return Curves.from_long(table, time="day", curve="chick")

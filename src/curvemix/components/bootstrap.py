@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from curvemix.components.algebra.eigen import spanned
 from curvemix.components.fit import check_repeats, fit_by
+from curvemix.components.likelihood import LikelihoodFit
 from curvemix.components.record import Inputs
 from curvemix.components.scores import Components, Sample
 from curvemix.errors import ConvergenceError, FitWarning, ModelError
-from curvemix.linalg.basis_choices import Cyclic, Fourier, PSpline
 from curvemix.resampling import Draws, expand_groups, resample_groups
 
 Draw = list[tuple[np.ndarray, np.ndarray]]
@@ -60,10 +59,9 @@ def bootstrap(components: Components, n_draws: int, seed: int, n_jobs: int | Non
     model, grid = components.model, components.grid
     ranks = tuple(max(k, 1) for k in components.ranks)
     inputs = replace(model.inputs, n_components=ranks, pve=None, progress=False)
-    if model.method == "likelihood" and isinstance(inputs.basis, PSpline | Cyclic | Fourier):
+    if isinstance(model.details, LikelihoodFit):
         # A repeated participant's noise looks like fine detail, for which the basis would grow.
-        size = spanned(model.basis, components.loadings).parent.size
-        inputs = replace(inputs, basis=replace(inputs.basis, k=size))
+        inputs = replace(inputs, size=model.details.size)
     targets = [
         components.eigenfunctions(level, grid) * components.weights
         for level in range(inputs.n_levels)

@@ -72,8 +72,15 @@ class FitError:
         `x` is (..., column), `squares` the (..., component) expected squares of standardised
         scores, and `t` is shared or (..., time).
         """
+        weights = np.concatenate([(x @ self._whiten) ** 2, squares], axis=-1)
+        return self._moments(t, weights + self._undetected)
+
+    def component_moments(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `moments`, for the components' error alone, in a curve with typical scores."""
+        return self._moments(t, 1.0 * (np.arange(len(self._variances)) >= len(self._whiten)))
+
+    def _moments(self, t: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         modes = self.modes.evaluate(t.ravel()).reshape(*t.shape, self.modes.size)
-        weights = np.concatenate([(x @ self._whiten) ** 2, squares], axis=-1) + self._undetected
         variance, lagged = (
             np.einsum("...tk,...k->...t", pairs @ self._variances.T, weights)
             for pairs in (modes**2, modes[..., 1:, :] * modes[..., :-1, :])

@@ -6,20 +6,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from curvemix.components.record import ComponentModel, Inputs, Mean
+from curvemix.components.algebra.eigen import covariance_root
+from curvemix.components.record import ComponentModel, Estimated, Inputs, Mean
 from curvemix.components.reduced_rank.correction import corrected
 from curvemix.components.reduced_rank.level import Level
 from curvemix.components.reduced_rank.optimise import Solution, criterion
 from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem
+from curvemix.components.reduced_rank.process import Process, search_with_process
 from curvemix.components.reduced_rank.ranks import MOST_COMPONENTS, search
 from curvemix.components.reduced_rank.smoothing import smooth_mean
 from curvemix.components.reduced_rank.sums import CurveSums, sum_curves
+from curvemix.components.scores import Components
 from curvemix.components.shapes import choose_rank, quadrature
 from curvemix.errors import FitWarning, ModelError, OptionError, first_few, warn
-from curvemix.linalg.bases import Basis
+from curvemix.linalg.bases import Basis, Bins, KnotSplines, Subspace
+from curvemix.linalg.basis_choices import PSpline
 from curvemix.linalg.spectrum import diagonalise
-from curvemix.linalg.time_sums import sum_by_time
+from curvemix.linalg.time_sums import TimeSums, sum_by_time
 from curvemix.progress import Progress
+from curvemix.regression.resolution import default_breaks, subdivided
 from curvemix.terms.standardise import Columns, standardise
 
 _SIZES = (20, 40, 80)
@@ -41,6 +46,7 @@ _NOISELESS = 1e-4
 class LikelihoodFit:
     """The optimum, for (response - shift) / scale and the standardised columns."""
 
+    size: int
     columns: Columns
     shift: float
     scale: float
@@ -60,6 +66,8 @@ class LikelihoodFit:
     covariances: tuple[np.ndarray, ...]
     """At the optimum, in the user's units, before their degrees of freedom are corrected."""
     noise_variance: float
+    process: Process | None
+    """The parametric part of each curve, if the curves thin out. All the above is given it."""
 
 
 def fit_likelihood(inputs: Inputs) -> ComponentModel:
@@ -71,13 +79,23 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
     if inputs.noise_variance == 0:
         _check_noiseless(inputs)
     columns = standardise(inputs.design)
-    times, shift, scale = _units(inputs, columns)
+    by_time, shift, scale = _units(inputs, columns)
+    times = by_time.times
     least = (None, *inputs.n_components)[-2:]
     with Progress("Maximising the likelihood", shown=inputs.progress) as step:
         sizes = _sizes(inputs, len(times))
         for size in sizes:
-            modes, problem, pooled = _set_up(inputs, columns, times, size, shift, scale)
-            found = search(problem, pooled, least, step)
+            modes, problem, pooled = _set_up(inputs, columns, by_time, size, shift, scale)
+            # Knots are uneven exactly when some times are seen far less than others.
+            process = None
+            if isinstance(modes.parent, KnotSplines):
+                process = Process.beside(modes)
+                wide = sum_curves(
+                    inputs.blocks(), process.basis, columns.x, inputs.units, shift, scale
+                )
+                found, process = search_with_process(problem, pooled, process, wide, least, step)
+            else:
+                found = search(problem, pooled, least, step)
             resolved = _is_resolved(found.solution, len(times))
             if resolved or _misfit(found.solution) > _MISFIT or _is_full(found.solution):
                 break
@@ -99,6 +117,7 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
     noise = posterior.noise * scale**2
     coefficients = scale * posterior.coefficients + np.outer(shift * columns.unity, modes.constant)
     details = LikelihoodFit(
+        size,
         columns,
         shift,
         scale,
@@ -114,10 +133,11 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         solution.gap,
         tuple(noise * (level.loadings * _is_nonzero(level)) @ level.loadings.T for level in levels),
         noise if inputs.noise_variance is None else inputs.noise_variance,
+        process,
     )
     loadings, growth = corrected(solution)
     roots = [_nonzero_root(matrix) for matrix in loadings[-inputs.n_levels :]]
-    return ComponentModel(
+    model = ComponentModel(
         inputs,
         "likelihood",
         times,
@@ -129,12 +149,37 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         _facts(inputs, solution, step.done),
         details,
     )
+    return model if process is None else _with_process(model, process, wide, posterior, noise)
+
+
+def _with_process(
+    model: ComponentModel, process: Process, sums: CurveSums, posterior: Posterior, noise: float
+) -> ComponentModel:
+    """Add the process to the curves' own covariance. Its loadings are relative to `noise`."""
+    inputs, (n, p), size = model.inputs, sums.x.shape, model.basis.size
+    covariances = [process.padded(process.padded(matrix).T) for matrix in model.covariances]
+    covariances[-1] += noise * process.loadings @ process.loadings.T
+    root = covariance_root(covariances[-1])
+    # The process has every rank, so count the directions in which a curve exceeds its noise.
+    clear = np.count_nonzero(np.linalg.eigvalsh(root.T @ sums.pooled @ root) > n * noise)
+    values = _eigenvalues(inputs, root, process.basis, model.times)
+    rank = choose_rank(inputs, inputs.n_levels - 1, values, max(int(clear), model.ranks[-1]))
+    blocks = posterior.covariance.reshape(p, size, p, size)
+    error = covariance_root(noise * np.einsum("ab,akbl->kl", sums.x.T @ sums.x / n, blocks))
+    return replace(
+        model,
+        basis=process.basis,
+        covariances=tuple(covariances),
+        ranks=(*model.ranks[:-1], rank),
+        facts=model.facts | {"Process": process.describe(noise, np.ptp(model.times))},
+        estimated=Estimated(model, process.padded(error)),
+    )
 
 
 def _check_noiseless(inputs: Inputs) -> None:
     """Without a noise term, the components would bend to pass through noisy points."""
     free = fit_likelihood(replace(inputs, noise_variance=None))
-    variance = sum(np.trace(covariance) for covariance in free.covariances)
+    variance = Components(free).variance
     if free.noise_variance > _NOISELESS * variance:
         raise OptionError(
             f"noise_variance=0 says that {inputs.design.responses[0]!r} has no noise, but its "
@@ -143,8 +188,8 @@ def _check_noiseless(inputs: Inputs) -> None:
         )
 
 
-def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
-    """The distinct times, and the centre and spread of the response."""
+def _units(inputs: Inputs, columns: Columns) -> tuple[TimeSums, float, float]:
+    """The sums at each time, and the centre and spread of the response."""
     design, name = inputs.design, inputs.design.responses[0]
     near = inputs.level() if columns.unity.any() else 0.0
     sums = sum_by_time(inputs.blocks(), np.ones((len(design.rows), 1)), near)
@@ -158,7 +203,7 @@ def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
         )
     if scale <= 1e-14 * abs(near):
         raise ModelError(f"{name!r} is {near:g} at every point, so it has no components.")
-    return sums.times, near + float(offset), scale
+    return sums, near + float(offset), scale
 
 
 def _sizes(inputs: Inputs, n_times: int) -> list[int]:
@@ -167,8 +212,8 @@ def _sizes(inputs: Inputs, n_times: int) -> list[int]:
     asked = max(rank or 0 for rank in inputs.n_components)
     # With more functions than this, a few components could pass through every point.
     most = min(n_times + 2, max(int(inputs.design.counts.sum()) // 15, 5))
-    if inputs.basis.k:
-        sizes = [inputs.basis.k]
+    if fixed := inputs.basis.k or inputs.size:
+        sizes = [fixed]
     elif inputs.smoothing == 0:
         sizes = [max(min(_UNSMOOTHED_SIZE, most), asked + 2)]
     else:
@@ -185,12 +230,34 @@ def _sizes(inputs: Inputs, n_times: int) -> list[int]:
     return fitting
 
 
+def _basis(inputs: Inputs, by_time: TimeSums, size: int) -> Basis:
+    """The user's basis; or, where its size is open, one whose knots follow the units."""
+    choice, units = inputs.basis, inputs.units
+    if choice.k or not isinstance(choice, PSpline):
+        return choice.on(by_time.times, size)
+
+    def presence(bins: Bins) -> np.ndarray:
+        present = np.zeros((bins.size, units.max() + 1), bool)
+        for rows, times, (values,) in inputs.blocks():
+            seen = ~np.isnan(values)
+            places = np.broadcast_to(bins.index(times), seen.shape)[seen]
+            present[places, units[rows][np.nonzero(seen)[0]]] = True
+        return present
+
+    breaks = default_breaks(by_time, size, np.bincount(units), presence)
+    if breaks is None:
+        return choice.on(by_time.times, size)
+    # Curves go on varying in a thin stretch. The hair keeps rounding from cutting an exact fit.
+    longest = (1 + 1e-9) * np.ptp(breaks) / min(size, _SIZES[0])
+    return KnotSplines(subdivided(breaks, longest), choice.order)
+
+
 def _set_up(
-    inputs: Inputs, columns: Columns, times: np.ndarray, size: int, shift: float, scale: float
-) -> tuple[Basis, Problem, Posterior]:
+    inputs: Inputs, columns: Columns, by_time: TimeSums, size: int, shift: float, scale: float
+) -> tuple[Subspace, Problem, Posterior]:
     """The modes, the problem in them, and its fit without components."""
-    design = inputs.design
-    spectrum = diagonalise(inputs.basis.on(times, size), times)
+    design, times = inputs.design, by_time.times
+    spectrum = diagonalise(_basis(inputs, by_time, size), times)
     seen = spectrum.energy > _SEEN
     matrix = spectrum.modes.matrix[:, seen] / np.sqrt(spectrum.energy[seen])
     modes = replace(spectrum.modes, matrix=matrix)
@@ -200,8 +267,7 @@ def _set_up(
             f"n_components asks for {asked}, but {modes} at these times hold only {modes.size} "
             "independent functions. Ask for fewer, or give a larger basis."
         )
-    groups = np.arange(len(design.rows)) if inputs.participants is None else inputs.participants
-    sums = sum_curves(inputs.blocks(), modes, columns.x, groups, shift, scale)
+    sums = sum_curves(inputs.blocks(), modes, columns.x, inputs.units, shift, scale)
     active = ~design.constant[:, None] | (np.arange(modes.size) == 0)
     levels = (0, 1)[-inputs.n_levels :]
     problem = Problem(sums, roughness, active, _LEAST_NOISE[1], False, inputs.smoothing, levels)
@@ -266,9 +332,13 @@ def _reported(inputs: Inputs, index: int, root: np.ndarray, modes: Basis, times:
     fitted = root.shape[1]
     if inputs.pve is None or not fitted:
         return min(fitted, inputs.n_components[index] or fitted)
+    return choose_rank(inputs, index, _eigenvalues(inputs, root, modes, times))
+
+
+def _eigenvalues(inputs: Inputs, root: np.ndarray, basis: Basis, times: np.ndarray) -> np.ndarray:
     grid, weights = quadrature(inputs.design.data, times)
-    functions = modes.evaluate(grid) @ root
-    return choose_rank(inputs, index, np.linalg.eigvalsh(functions.T * weights @ functions)[::-1])
+    functions = basis.evaluate(grid) @ root
+    return np.linalg.eigvalsh(functions.T * weights @ functions)[::-1]
 
 
 def _facts(inputs: Inputs, solution: Solution, steps: int) -> dict[str, str]:

@@ -36,12 +36,19 @@ class Inputs:
     basis: BasisChoice = field(default_factory=PSpline)
     weights: str = "observation"
     """Or "participant", to give each the same say; only the moment estimator takes that."""
+    size: int | None = None
+    """For a refit by likelihood, the size of basis at which the first fit stopped."""
     progress: bool = True
     """False for a refit, whose caller has its own bar."""
 
     @property
     def n_levels(self) -> int:
         return 1 if self.participants is None else 2
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each curve's independent unit: its participant, or itself."""
+        return np.arange(len(self.design.rows)) if self.participants is None else self.participants
 
     def blocks(self) -> Iterator[Block]:
         """The response of the curves used."""
@@ -67,6 +74,16 @@ class Mean:
 
 
 @dataclass(frozen=True, eq=False)
+class Estimated:
+    """The shapes that were fitted freely beside a parametric process, and so carry error."""
+
+    components: ComponentModel
+    """The model without the process."""
+    mean_error: np.ndarray
+    """(K, m) a root of the covariance of a curve's fitted mean, averaged over the curves."""
+
+
+@dataclass(frozen=True, eq=False)
 class ComponentModel:
     """A fitted mean and covariances, in the user's units. Eigenpairs and scores follow from it."""
 
@@ -87,3 +104,5 @@ class ComponentModel:
     """The method's own record: its optimiser's story, or what a comparison with R needs."""
     projections: Projections | None = None
     """The residual curves times `basis`, if the method has them: scores then need no new pass."""
+    estimated: Estimated | None = None
+    """Set if the last covariance includes a parametric process."""

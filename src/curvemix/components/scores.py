@@ -71,7 +71,8 @@ class Scores:
 class Components:
     """Every eigenpair of each level, of which the first `model.ranks` are reported."""
 
-    def __init__(self, model: ComponentModel) -> None:
+    def __init__(self, model: ComponentModel, mean_error: np.ndarray | None = None) -> None:
+        """`mean_error` has further loadings, which all of a participant's curves share."""
         self.model = model
         self.grid, self.weights = quadrature(model.inputs.design.data, model.times)
         self.levels: list[Eigen] = []
@@ -81,13 +82,15 @@ class Components:
             self.levels.append(Eigen(turned.values, root @ turned.loadings))
         sizes = [len(level.values) for level in self.levels]
         self.ranks = [min(pair) for pair in zip(model.ranks, sizes, strict=True)]
-        self.loadings = np.hstack([level.loadings for level in self.levels])
+        extra = np.zeros((model.basis.size, 0)) if mean_error is None else mean_error
+        self.loadings = np.hstack([extra, *(level.loadings for level in self.levels)])
+        self.n_mean = extra.shape[1]
         self.functions = spanned(model.basis, self.loadings)
-        self.n_shared = sum(sizes[:-1])
-        starts = np.cumsum(sizes) - sizes
+        self.n_shared = self.n_mean + sum(sizes[:-1])
+        starts = self.n_mean + np.cumsum(sizes) - sizes
         self.reported = [start + np.arange(k) for start, k in zip(starts, self.ranks, strict=True)]
-        variance = sum(level.values.sum() for level in self.levels) / self.weights.sum()
-        self.noise = max(model.noise_variance, LEAST_NOISE * variance, 1e-300)
+        self.variance = sum(level.values.sum() for level in self.levels) / self.weights.sum()
+        self.noise = max(model.noise_variance, LEAST_NOISE * self.variance, 1e-300)
 
     def scaled_functions(self, level: int, t: np.ndarray) -> np.ndarray:
         """(component, time): all of a level's eigenfunctions, times their standard deviations."""
@@ -114,19 +117,34 @@ class Components:
 
     @cached_property
     def fit_error(self) -> FitError:
+        if self.model.estimated is not None:
+            return Components(self.model.estimated.components).fit_error
         return FitError(self.model, self.loadings, self.n_shared, self.noise)
 
     def reconstruct(
-        self, sample: Sample, times: np.ndarray, level: float, conditional: bool = False
+        self,
+        sample: Sample,
+        times: np.ndarray,
+        level: float,
+        conditional: bool = False,
+        noise: bool = False,
     ) -> np.ndarray:
         """(3, curve, time) estimate, standard error and half-width of the simultaneous band.
 
-        `times` is shared, or (curve, time). The estimate has the reported components. Its errors
-        are against the whole curve, so they include the components left out, and unless they are
-        `conditional`, the error of the fit.
+        `times` is shared, or (curve, time). The estimate has the reported components, or with a
+        parametric process all of them, unless the user chose how many. Its errors are against the
+        whole curve, so they include the components left out; unless they are `conditional`, the
+        error of the fit; and if asked, independent `noise` at each time.
         """
+        inputs, estimated = self.model.inputs, self.model.estimated
+        if estimated is not None and not conditional and not self.n_mean:
+            # To a curve, the mean's error is one more random function, which its points reveal.
+            wider = Components(self.model, estimated.mean_error)
+            return wider.reconstruct(sample, times, level, noise=noise)
         mean, size = self.model.mean, self.functions.size
-        kept = np.isin(np.arange(size), np.concatenate(self.reported))
+        kept = np.isin(np.arange(size), np.concatenate([np.arange(self.n_mean), *self.reported]))
+        kept |= estimated is not None and inputs.pve is None and not any(inputs.n_components)
+        white = noise * self.model.noise_variance
         out = np.empty((3, len(sample.rows), times.shape[-1]))
         shared = self._at(times) if times.ndim == 1 else None
         width = size if conditional or shared is not None else self.fit_error.modes.size
@@ -138,14 +156,19 @@ class Components:
             centre = mean.basis.combine(t, sample.x[rows.ravel()] @ mean.coefficients)
             parts = np.stack([posterior.mean * kept, posterior.mean * ~kept], axis=-1)
             estimate, omitted = np.moveaxis(functions @ parts, -1, 0)
-            if conditional:
-                sd, critical = standard_errors_and_critical(functions @ posterior.root, level)
-            else:
+            root = posterior.root
+            variance: np.ndarray | float = 0.0
+            lagged: np.ndarray | float = 0.0
+            if not conditional:
                 error, own = self.fit_error, times if times.ndim == 1 else times[rows]
-                squares = posterior.mean**2 + (posterior.root**2).sum(axis=-1)
-                more = error.moments(own, sample.x[rows], squares)
-                root = np.sqrt(error.inflation) * posterior.root
-                sd, critical = standard_errors_and_critical(functions @ root, level, more)
+                if estimated is None:
+                    squares = posterior.mean**2 + (root**2).sum(axis=-1)
+                    variance, lagged = error.moments(own, sample.x[rows], squares)
+                else:
+                    variance, lagged = error.component_moments(own)
+                root = np.sqrt(error.inflation) * root
+            more = variance + white, lagged
+            sd, critical = standard_errors_and_critical(functions @ root, level, more)
             out[0, rows] = centre.reshape(estimate.shape) + estimate
             out[1, rows] = np.hypot(sd, omitted)
             out[2, rows] = critical * np.hypot(sd, omitted)

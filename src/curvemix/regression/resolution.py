@@ -144,7 +144,7 @@ def default_breaks(
     even = times[0] + steps * (times[-1] - times[0])
     alike = (np.diff(quantiles) > np.diff(even) / 2).all()
     places = np.searchsorted(
-        times, (even if alike else _subdivided(quantiles))[:-1] - 1e-9 * np.ptp(times) / size
+        times, (even if alike else subdivided(quantiles))[:-1] - 1e-9 * np.ptp(times) / size
     )
     starts = merged(times[np.unique(places)])
     if alike and len(starts) == len(np.unique(places)):
@@ -156,10 +156,11 @@ def window_nodes(times: np.ndarray, breaks: np.ndarray, most: int) -> np.ndarray
     """Observed times near `most` of the breaks, and within any span far longer than the others."""
     spans = min(len(breaks) - 1, most)
     breaks = np.interp(np.linspace(0, len(breaks) - 1, spans + 1), np.arange(len(breaks)), breaks)
-    return times[np.unique(np.searchsorted((times[1:] + times[:-1]) / 2, _subdivided(breaks)))]
+    return times[np.unique(np.searchsorted((times[1:] + times[:-1]) / 2, subdivided(breaks)))]
 
 
-def _subdivided(breaks: np.ndarray) -> np.ndarray:
-    """Cut spans of over twice the mean length, whose far ends would have great leverage."""
-    parts = np.append(0, np.cumsum(np.ceil(np.diff(breaks) / np.diff(breaks).mean() / 2)))
+def subdivided(breaks: np.ndarray, longest: float | None = None) -> np.ndarray:
+    """Cut long spans, whose far ends would have great leverage: by default, over twice the mean."""
+    spans = np.diff(breaks)
+    parts = np.append(0, np.cumsum(np.ceil(spans / (longest or 2 * spans.mean()))))
     return np.interp(np.arange(parts[-1] + 1), parts, breaks)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from curvemix.compare.bridge import call_r
 from curvemix.compare.comparison import Comparison
@@ -28,16 +29,17 @@ _ESTIMATES = 1e-3, "the criterion is flat at its minimum, so estimates agree to 
 
 def compare_likelihood(model: ComponentModel, seconds: float) -> Comparison:
     """Have R fit the same model, and judge the fit against it."""
+    model = _free_part(model)
     answer = ask_r(model)
     first, *others = pairs(model, answer)
     rows = [first.row(R_FUNCTION, seconds, answer["fit_seconds"])]
     rows += [pair.row(R_FUNCTION) for pair in others]
-    return Comparison(rows, _panels(model, answer), r_versions(("lme4",)), _notes(answer))
+    return Comparison(rows, _panels(model, answer), r_versions(("lme4",)), _notes(model, answer))
 
 
 def ask_r(model: ComponentModel) -> Answer:
     """R's fit from its own start; restarted from ours if that ends apart at a worse optimum."""
-    fit = _details(model)
+    model, fit = _free_part(model), _details(model)
     _check_size(model)
     arguments = _arguments(model)
 
@@ -61,7 +63,7 @@ def ask_r(model: ComponentModel) -> Answer:
 
 def pairs(model: ComponentModel, answer: Answer) -> list[Pair]:
     """Python's values beside R's."""
-    own, fit = _own(model), _details(model)
+    own, fit = _own(_free_part(model)), _details(model)
     noise = answer["noise_variance"]
     variances = {name: np.diag(answer[f"{name}covariance"]).max() for name in _names(model)}
     sd = np.sqrt(sum(variances.values()) + noise)
@@ -73,8 +75,27 @@ def pairs(model: ComponentModel, answer: Answer) -> list[Pair]:
     for name, variance in variances.items():
         size = max(variance, 1e-3 * noise)
         for quantity, scale in {f"{name}covariance": size, f"{name}curves": size**0.5}.items():
-            judged.append(Pair(quantity, own[quantity], answer[quantity], scale, *_ESTIMATES))
+            if quantity in own:
+                judged.append(Pair(quantity, own[quantity], answer[quantity], scale, *_ESTIMATES))
     return judged
+
+
+def _free_part(model: ComponentModel) -> ComponentModel:
+    """The model without its parametric process, which R is given."""
+    return model if model.estimated is None else model.estimated.components
+
+
+def _whitened(fit: LikelihoodFit, curve: np.ndarray, t: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """(point, column) `z`, times each curve's inverse root of the process plus the noise."""
+    if fit.process is None:
+        return z
+    own = fit.process.basis.evaluate(t) @ fit.process.loadings
+    n, size = len(fit.columns.x), own.shape[1]
+    blocks = sparse.bsr_array((own[:, None], curve, np.arange(len(t) + 1)), (len(t), n * size))
+    values, vectors = np.linalg.eigh((blocks.T @ own).reshape(n, size, size))
+    root = np.sqrt(1 + np.maximum(values, 0))[:, None]
+    taken = vectors / (root * (1 + root)) @ vectors.mT @ (blocks.T @ z).reshape(n, size, -1)
+    return np.asarray(z - blocks @ taken.reshape(n * size, -1))
 
 
 def _noise(model: ComponentModel) -> float:
@@ -101,10 +122,11 @@ def _arguments(model: ComponentModel) -> dict[str, Any]:
     curves = np.arange(len(inputs.design.rows))
     curve, t, y = inputs.design.observed_points(inputs.design.responses[0])
     groups = [curves] if inputs.participants is None else [inputs.participants, curves]
+    z = _whitened(fit, curve, t, np.c_[(y - fit.shift) / fit.scale, model.basis.evaluate(t)])
     return {
-        "y": (y - fit.shift) / fit.scale,
+        "y": z[:, 0],
         "curve": curve + 1,
-        "basis": model.basis.evaluate(t),
+        "basis": z[:, 1:],
         "roughness": fit.roughness,
         "x": fit.columns.x,
         "active": fit.active,
@@ -144,7 +166,9 @@ def _own(model: ComponentModel) -> Answer:
     scores = components.score(Sample.fitted(model)).values
     for level, name in enumerate(_names(model)):
         own[f"{name}covariance"] = modes @ model.covariances[level] @ modes.T
-        own[f"{name}curves"] = scores[level] @ components.eigenfunctions(level, _times(model, 5))
+        if fit.process is None:
+            shapes = components.eigenfunctions(level, _times(model, 5))
+            own[f"{name}curves"] = scores[level] @ shapes
     return own
 
 
@@ -172,7 +196,7 @@ def _panels(model: ComponentModel, answer: Answer) -> list[Panel]:
     return [Panel(title, at, ours, r, label) for title, (ours, r) in curves.items()]
 
 
-def _notes(answer: Answer) -> list[str]:
+def _notes(model: ComponentModel, answer: Answer) -> list[str]:
     notes = [
         "R is given the basis, ranks and smoothing parameters, and searches for the rest itself. "
         "The verdict is on the maximum of the likelihood. The choice of ranks and smoothing, and "
@@ -180,4 +204,9 @@ def _notes(answer: Answer) -> list[str]:
         "Distances are absolute for the criterion. The mean's is relative to the curves' largest "
         "SD, a covariance's to its largest value, and predicted curves' to their level's SD.",
     ]
+    if _details(model).process is not None:
+        notes.append(
+            "R is also given the parametric process, as a whitening of each curve. The covariances "
+            "compared are those beside it, and predicted curves are not compared."
+        )
     return notes + search_notes(answer)

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from curvemix.components.reduced_rank.level import Level
-from curvemix.components.reduced_rank.optimise import Solution, evaluate, minimise, stalled
+from curvemix.components.reduced_rank.optimise import (
+    Solution,
+    criterion,
+    evaluate,
+    minimise,
+    stalled,
+)
 from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem
 from curvemix.components.reduced_rank.smoothing import smooth_mean
 from curvemix.errors import ConvergenceError
@@ -64,8 +70,26 @@ def search(
                 break
         else:
             break
+    best = _restarted(best, count_step)
     final = minimise(best.levels, best.posterior, _FINE, count_step, _PATIENCE, adapt=False)
     return Search(final, tried)
+
+
+def _restarted(solution: Solution, count_step: Callable[[], None]) -> Solution:
+    """The better of this minimum and the one reached from the smoothest modes.
+
+    The criterion has several minima, and a search that adds one component at a time keeps to the
+    shapes that it met first.
+    """
+    posterior = solution.posterior
+    levels = [replace(v, functions=np.eye(*v.functions.shape)) for v in solution.levels]
+    try:
+        start = evaluate(posterior.problem, levels, posterior.smoothing)
+        rival = minimise(levels, start, _ROUGH, count_step, _RIVAL_PATIENCE, adapt=False)
+    except (ConvergenceError, np.linalg.LinAlgError):
+        return solution
+    gain = criterion(posterior, solution.levels) - criterion(rival.posterior, rival.levels)
+    return rival if gain > _ROUGH else solution
 
 
 def _without_vanished(solution: Solution, least: Sequence[int | None]) -> list[Level] | None:

@@ -149,13 +149,15 @@ class ComponentResult(Result):
         grid: Any = None,
         level: float = 0.95,
         conditional: bool = False,
+        noise: bool = False,
     ) -> pd.DataFrame:
         """Reconstruct the curves `new`, by default those fitted, from their observed values.
 
-        There is one row per point of the curves, observed or not, or per time of `grid`. The
-        estimate uses the reported components. Pointwise intervals (`lower`, `upper`) and the
-        simultaneous band are for the whole curve without noise. They allow for the error of the
-        fit, unless `conditional` treats the mean and covariances as known.
+        There is one row per point of the curves, observed or not, or per time of `grid`. Times
+        after a curve's last point are forecasts. Pointwise intervals (`lower`, `upper`) and the
+        simultaneous band are for the whole curve, or with `noise` for new observations of it. They
+        allow for the error of the fit, unless `conditional` treats the mean and covariances as
+        known.
         """
         check_share("level", level)
         sample = self._sample(new)
@@ -176,7 +178,7 @@ class ComponentResult(Result):
             times = t[starts[:, None] + steps][sample.rows]
         position = np.full(len(data), -1)
         position[sample.rows] = np.arange(len(sample.rows))
-        values = self._components.reconstruct(sample, times, level, conditional)
+        values = self._components.reconstruct(sample, times, level, conditional, noise)
         values = values[:, position[curve], place]
         values[:, position[curve] < 0] = np.nan
         estimate, se, band = values
