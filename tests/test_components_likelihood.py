@@ -67,7 +67,8 @@ def small_problem(counts, known):
     spectrum = diagonalise(SplineBasis(0, 1, 6), np.sort(t.ravel()))
     sums = sum_curves([Block(slice(None), t, (y,))], spectrum.modes, x, subject, 0, 1)
     active = np.array([[True] * 6, [True] + [False] * 5])
-    problem = Problem(sums, spectrum.roughness, active, 0.7 if known else 1e-9, known, None, (0, 1))
+    rough = spectrum.roughness
+    problem = Problem(sums, rough, rough, active, 0.7 if known else 1e-9, known, None, (0, 1))
     levels = [Level.of(random.normal(size=(6, r)), np.eye(r) / 2, 0.01) for r in counts]
     curve, point = np.nonzero(~np.isnan(y))
     modes = spectrum.modes.evaluate(t[curve, point])

@@ -10,21 +10,19 @@ from curvemix.components.algebra.eigen import covariance_root
 from curvemix.components.record import ComponentModel, Estimated, Inputs, Mean
 from curvemix.components.reduced_rank.correction import corrected
 from curvemix.components.reduced_rank.level import Level
+from curvemix.components.reduced_rank.modes import find_modes
 from curvemix.components.reduced_rank.optimise import Solution, criterion
-from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem
-from curvemix.components.reduced_rank.process import Process, search_with_process
+from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem, padded
+from curvemix.components.reduced_rank.process import LEAST_NOISE_SHARE, Process, search_with_process
 from curvemix.components.reduced_rank.ranks import MOST_COMPONENTS, search
 from curvemix.components.reduced_rank.smoothing import smooth_mean
 from curvemix.components.reduced_rank.sums import CurveSums, sum_curves
 from curvemix.components.scores import Components
 from curvemix.components.shapes import choose_rank, quadrature
 from curvemix.errors import FitWarning, ModelError, OptionError, first_few, warn
-from curvemix.linalg.bases import Basis, Bins, KnotSplines, Subspace
-from curvemix.linalg.basis_choices import PSpline
-from curvemix.linalg.spectrum import diagonalise
+from curvemix.linalg.bases import Basis, KnotSplines, Subspace
 from curvemix.linalg.time_sums import TimeSums, sum_by_time
 from curvemix.progress import Progress
-from curvemix.regression.resolution import default_breaks, subdivided
 from curvemix.terms.standardise import Columns, standardise
 
 _SIZES = (20, 40, 80)
@@ -33,8 +31,6 @@ _MOST_CELLS = 10**8
 _MOST_COEFFICIENTS = 3000
 # The least noise variance, as a share of the variance about the mean and of all the variance.
 _LEAST_NOISE = 1e-8, 1e-10
-# Modes with less energy than this at the observed times are left out.
-_SEEN = 1e-5
 # An eigenvalue below this share of the noise variance is zero.
 _ZERO = 1e-8
 _MISFIT = 2.0
@@ -51,6 +47,7 @@ class LikelihoodFit:
     shift: float
     scale: float
     roughness: np.ndarray
+    mean_roughness: np.ndarray
     active: np.ndarray
     least_noise: float
     levels: tuple[Level, ...]
@@ -86,14 +83,10 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         sizes = _sizes(inputs, len(times))
         for size in sizes:
             modes, problem, pooled = _set_up(inputs, columns, by_time, size, shift, scale)
-            # Knots are uneven exactly when some times are seen far less than others.
             process = None
-            if isinstance(modes.parent, KnotSplines):
-                process = Process.beside(modes)
-                wide = sum_curves(
-                    inputs.blocks(), process.basis, columns.x, inputs.units, shift, scale
-                )
-                found, process = search_with_process(problem, pooled, process, wide, least, step)
+            if _thins_out(modes):
+                start = Process.beside(modes)
+                found, process = search_with_process(problem, pooled, start, least, step)
             else:
                 found = search(problem, pooled, least, step)
             resolved = _is_resolved(found.solution, len(times))
@@ -116,12 +109,14 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
     levels = solution.levels[-inputs.n_levels :]
     noise = posterior.noise * scale**2
     coefficients = scale * posterior.coefficients + np.outer(shift * columns.unity, modes.constant)
+    at_optimum = [padded(level.loadings * _is_nonzero(level), modes.size) for level in levels]
     details = LikelihoodFit(
         size,
         columns,
         shift,
         scale,
         problem.roughness,
+        problem.mean_roughness,
         problem.active,
         problem.least_noise,
         solution.levels,
@@ -131,12 +126,12 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         found.tried,
         step.done,
         solution.gap,
-        tuple(noise * (level.loadings * _is_nonzero(level)) @ level.loadings.T for level in levels),
+        tuple(noise * root @ root.T for root in at_optimum),
         noise if inputs.noise_variance is None else inputs.noise_variance,
         process,
     )
     loadings, growth = corrected(solution)
-    roots = [_nonzero_root(matrix) for matrix in loadings[-inputs.n_levels :]]
+    roots = [padded(_nonzero_root(matrix), modes.size) for matrix in loadings[-inputs.n_levels :]]
     model = ComponentModel(
         inputs,
         "likelihood",
@@ -149,7 +144,9 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         _facts(inputs, solution, step.done),
         details,
     )
-    return model if process is None else _with_process(model, process, wide, posterior, noise)
+    return (
+        model if process is None else _with_process(model, process, problem.sums, posterior, noise)
+    )
 
 
 def _with_process(
@@ -157,22 +154,20 @@ def _with_process(
 ) -> ComponentModel:
     """Add the process to the curves' own covariance. Its loadings are relative to `noise`."""
     inputs, (n, p), size = model.inputs, sums.x.shape, model.basis.size
-    covariances = [process.padded(process.padded(matrix).T) for matrix in model.covariances]
-    covariances[-1] += noise * process.loadings @ process.loadings.T
-    root = covariance_root(covariances[-1])
+    own = model.covariances[-1] + noise * process.loadings @ process.loadings.T
+    root = covariance_root(own)
     # The process has every rank, so count the directions in which a curve exceeds its noise.
     clear = np.count_nonzero(np.linalg.eigvalsh(root.T @ sums.pooled @ root) > n * noise)
-    values = _eigenvalues(inputs, root, process.basis, model.times)
+    values = _eigenvalues(inputs, root, model.basis, model.times)
     rank = choose_rank(inputs, inputs.n_levels - 1, values, max(int(clear), model.ranks[-1]))
     blocks = posterior.covariance.reshape(p, size, p, size)
     error = covariance_root(noise * np.einsum("ab,akbl->kl", sums.x.T @ sums.x / n, blocks))
     return replace(
         model,
-        basis=process.basis,
-        covariances=tuple(covariances),
+        covariances=(*model.covariances[:-1], own),
         ranks=(*model.ranks[:-1], rank),
         facts=model.facts | {"Process": process.describe(noise, np.ptp(model.times))},
-        estimated=Estimated(model, process.padded(error)),
+        estimated=Estimated(model, error),
     )
 
 
@@ -230,38 +225,17 @@ def _sizes(inputs: Inputs, n_times: int) -> list[int]:
     return fitting
 
 
-def _basis(inputs: Inputs, by_time: TimeSums, size: int) -> Basis:
-    """The user's basis; or, where its size is open, one whose knots follow the units."""
-    choice, units = inputs.basis, inputs.units
-    if choice.k or not isinstance(choice, PSpline):
-        return choice.on(by_time.times, size)
-
-    def presence(bins: Bins) -> np.ndarray:
-        present = np.zeros((bins.size, units.max() + 1), bool)
-        for rows, times, (values,) in inputs.blocks():
-            seen = ~np.isnan(values)
-            places = np.broadcast_to(bins.index(times), seen.shape)[seen]
-            present[places, units[rows][np.nonzero(seen)[0]]] = True
-        return present
-
-    breaks = default_breaks(by_time, size, np.bincount(units), presence)
-    if breaks is None:
-        return choice.on(by_time.times, size)
-    # Curves go on varying in a thin stretch. The hair keeps rounding from cutting an exact fit.
-    longest = (1 + 1e-9) * np.ptp(breaks) / min(size, _SIZES[0])
-    return KnotSplines(subdivided(breaks, longest), choice.order)
+def _thins_out(modes: Subspace) -> bool:
+    """Knots are uneven exactly when some times are seen far less than others."""
+    return isinstance(modes.parent, KnotSplines)
 
 
 def _set_up(
     inputs: Inputs, columns: Columns, by_time: TimeSums, size: int, shift: float, scale: float
 ) -> tuple[Subspace, Problem, Posterior]:
     """The modes, the problem in them, and its fit without components."""
-    design, times = inputs.design, by_time.times
-    spectrum = diagonalise(_basis(inputs, by_time, size), times)
-    seen = spectrum.energy > _SEEN
-    matrix = spectrum.modes.matrix[:, seen] / np.sqrt(spectrum.energy[seen])
-    modes = replace(spectrum.modes, matrix=matrix)
-    roughness = spectrum.roughness[seen] / spectrum.energy[seen]
+    design = inputs.design
+    modes, roughness, n_leading = find_modes(inputs, by_time, size)
     if (asked := max(rank or 0 for rank in inputs.n_components)) > modes.size:
         raise OptionError(
             f"n_components asks for {asked}, but {modes} at these times hold only {modes.size} "
@@ -270,13 +244,17 @@ def _set_up(
     sums = sum_curves(inputs.blocks(), modes, columns.x, inputs.units, shift, scale)
     active = ~design.constant[:, None] | (np.arange(modes.size) == 0)
     levels = (0, 1)[-inputs.n_levels :]
-    problem = Problem(sums, roughness, active, _LEAST_NOISE[1], False, inputs.smoothing, levels)
+    leading = roughness[:n_leading]
+    problem = Problem(
+        sums, leading, roughness, active, _LEAST_NOISE[1], False, inputs.smoothing, levels
+    )
     none = np.zeros((modes.size, 0))
     parts = Elimination(sums, none, none)
     _check_mean(inputs, sums, parts.normal, active & (roughness == 0))
-    light = np.full(len(active), sums.n_points / max(roughness[-1], 1e-9))
+    light = np.full(len(active), sums.n_points / max(leading[-1], 1e-9))
     pooled = smooth_mean(Posterior(problem, parts, light))
-    least = max(_LEAST_NOISE[0] * pooled.noise, _LEAST_NOISE[1])
+    share = LEAST_NOISE_SHARE if _thins_out(modes) else _LEAST_NOISE[0]
+    least = max(share * pooled.noise, _LEAST_NOISE[1])
     known = inputs.noise_variance is not None
     noise = max(least, (inputs.noise_variance or 0) / scale**2)
     return modes, replace(problem, least_noise=noise, noise_known=known), pooled
@@ -302,10 +280,12 @@ def _check_mean(inputs: Inputs, sums: CurveSums, normal: np.ndarray, free: np.nd
 def _is_resolved(solution: Solution, n_times: int) -> bool:
     """Whether the roughest modes hold so little that finer ones would not matter."""
     posterior = solution.posterior
-    size = posterior.coefficients.shape[1]
-    power = (posterior.coefficients**2).sum(axis=0) / posterior.noise
+    size = len(posterior.problem.roughness)
+    power = (posterior.coefficients[:, :size] ** 2).sum(axis=0) / posterior.noise
     power += sum((level.loadings**2).sum(axis=1) for level in solution.levels)
-    return size >= n_times or power[-size // 4 :].sum() < max(0.02, 1e-4 * power.sum())
+    return posterior.coefficients.shape[1] >= n_times or power[-size // 4 :].sum() < max(
+        0.02, 1e-4 * power.sum()
+    )
 
 
 def _misfit(solution: Solution) -> float:

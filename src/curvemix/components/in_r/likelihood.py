@@ -85,13 +85,13 @@ def _free_part(model: ComponentModel) -> ComponentModel:
     return model if model.estimated is None else model.estimated.components
 
 
-def _whitened(fit: LikelihoodFit, curve: np.ndarray, t: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """(point, column) `z`, times each curve's inverse root of the process plus the noise."""
+def _whitened(fit: LikelihoodFit, curve: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """The columns (y, modes), times each curve's inverse root of the process plus the noise."""
     if fit.process is None:
         return z
-    own = fit.process.basis.evaluate(t) @ fit.process.loadings
+    own = z[:, 1:] @ fit.process.loadings
     n, size = len(fit.columns.x), own.shape[1]
-    blocks = sparse.bsr_array((own[:, None], curve, np.arange(len(t) + 1)), (len(t), n * size))
+    blocks = sparse.bsr_array((own[:, None], curve, np.arange(len(z) + 1)), (len(z), n * size))
     values, vectors = np.linalg.eigh((blocks.T @ own).reshape(n, size, size))
     root = np.sqrt(1 + np.maximum(values, 0))[:, None]
     taken = vectors / (root * (1 + root)) @ vectors.mT @ (blocks.T @ z).reshape(n, size, -1)
@@ -122,12 +122,13 @@ def _arguments(model: ComponentModel) -> dict[str, Any]:
     curves = np.arange(len(inputs.design.rows))
     curve, t, y = inputs.design.observed_points(inputs.design.responses[0])
     groups = [curves] if inputs.participants is None else [inputs.participants, curves]
-    z = _whitened(fit, curve, t, np.c_[(y - fit.shift) / fit.scale, model.basis.evaluate(t)])
+    z = _whitened(fit, curve, np.c_[(y - fit.shift) / fit.scale, model.basis.evaluate(t)])
     return {
         "y": z[:, 0],
         "curve": curve + 1,
         "basis": z[:, 1:],
         "roughness": fit.roughness,
+        "mean_roughness": fit.mean_roughness,
         "x": fit.columns.x,
         "active": fit.active,
         "mean_smoothing": fit.mean_smoothing,

@@ -55,7 +55,9 @@ def derivatives(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
     if posterior.profiled:
         pull = (means.T @ residuals).ravel()
         hessian -= np.outer(pull, pull) * (2 / sums.n_points)
-    return gradient[p:], hessian
+    used = len(posterior.problem.roughness)
+    kept = np.flatnonzero(np.arange(len(hessian)) % size < used)
+    return gradient[p:, :used], hessian[np.ix_(kept, kept)]
 
 
 @cache

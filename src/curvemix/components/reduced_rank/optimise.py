@@ -78,7 +78,7 @@ def minimise(
         updates += moved and trusted
         gap = model.step(1.0)[1]
         # The criterion is a difference of sums of squares, which limits how well it is known.
-        rounding = 2e-14 * problem.sums.squares / posterior.noise
+        rounding = 2e-14 * (problem.sums.squares + problem.sums.absorbed) / posterior.noise
         if gap < max(tolerance, rounding):
             if not moved:
                 return Solution(tuple(levels), posterior, local.edf(levels, model), gap)
@@ -168,7 +168,9 @@ class _Expansion:
         first = 0
         for index, level in enumerate(levels):
             if level.rank:
-                chart = Chart(level, problem.roughness, sums.pooled / sums.n_units[index])
+                chart = Chart(
+                    level, problem.roughness, sums.pooled[:size, :size] / sums.n_units[index]
+                )
                 self.charts[index] = chart, slice(first, first + level.rank * size)
                 first += level.rank * size
         charts = [chart for chart, _ in self.charts.values()]

@@ -19,7 +19,9 @@ class Problem:
 
     sums: CurveSums
     roughness: np.ndarray
-    """(K,) ascending; zero for the unpenalised modes."""
+    """Of the leading modes, to which components keep: ascending, and zero if unpenalised."""
+    mean_roughness: np.ndarray
+    """(K,) of all the modes."""
     active: np.ndarray
     """(p, K) the coefficients of the mean that are estimated."""
     least_noise: float
@@ -42,6 +44,11 @@ def inverse(matrix: np.ndarray) -> np.ndarray:
     return root.T @ root
 
 
+def padded(loadings: np.ndarray, size: int) -> np.ndarray:
+    """Loadings on the leading modes, as loadings on all `size` of them."""
+    return np.vstack([loadings, np.zeros((size - len(loadings), loadings.shape[1]))])
+
+
 class Elimination:
     """All that depends on the loadings alone, with the curves' scores eliminated first.
 
@@ -50,8 +57,9 @@ class Elimination:
     """
 
     def __init__(self, sums: CurveSums, between: np.ndarray, within: np.ndarray) -> None:
-        self.sums, self.within = sums, within
         n, size = sums.projections.shape
+        between, within = padded(between, size), padded(within, size)
+        self.sums, self.within = sums, within
         r = between.shape[1]
         both = np.hstack([between, within])
         seen = (sums.grams.reshape(-1, size) @ both).reshape(n, size, both.shape[1])
@@ -99,7 +107,7 @@ class Posterior:
     def __init__(self, problem: Problem, parts: Elimination, smoothing: np.ndarray) -> None:
         self.problem, self.parts, self.smoothing = problem, parts, smoothing
         active, n = problem.active.ravel(), problem.sums.n_points
-        penalty = np.outer(smoothing, problem.roughness).ravel()
+        penalty = np.outer(smoothing, problem.mean_roughness).ravel()
         kept = np.outer(active, active)
         self.covariance = kept * inverse(kept * parts.normal + np.diag(penalty + ~active))
         """Of the mean's coefficients, relative to the noise variance."""

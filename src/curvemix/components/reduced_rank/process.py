@@ -17,17 +17,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import optimize
 
 from curvemix.components.reduced_rank.level import Level
-from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem
-from curvemix.components.reduced_rank.ranks import Search, search
+from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem, padded
+from curvemix.components.reduced_rank.ranks import Search, first_levels, search
 from curvemix.components.reduced_rank.smoothing import smooth_mean
 from curvemix.components.reduced_rank.sums import CurveSums
 from curvemix.linalg.bases import KnotSplines, Subspace
 
+# Whitening loses too many digits if the noise is a smaller share of the variance than this.
+LEAST_NOISE_SHARE = 1e-5
 # The logs of a, b, c and the range, with all the time as 1; and the power, which is valid up to 2.
-_BOUNDS = (-20.0, 20.0), (-20.0, 20.0), (-20.0, 20.0), (-7.0, 3.0), (0.1, 2.0)
+_BOUNDS = (-20.0, 14.0), (-20.0, 14.0), (-20.0, 14.0), (-7.0, 3.0), (0.1, 2.0)
 _START = 1.0, 1.0, 1.0, -1.5, 1.0
 # A smaller fall in the deviance is not worth another turn.
 _SETTLED = 1.0
@@ -36,10 +38,8 @@ _MOST_TURNS = 10
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """The process, as its least-squares image in a basis."""
+    """The process, as its least-squares image in the modes."""
 
-    basis: Subspace
-    """The modes of the mean and the components, then those that no observed time sees."""
     nodes: np.ndarray
     """Times, scaled to run from 0 to 1."""
     projector: np.ndarray
@@ -48,15 +48,13 @@ class Process:
 
     @classmethod
     def beside(cls, modes: Subspace) -> Process:
-        """At its starting values, in the splines of which `modes` are made."""
+        """At its starting values, in `modes` that span their splines."""
         splines = modes.parent
         assert isinstance(splines, KnotSplines)
         breaks = splines.breaks
         nodes = np.interp(np.arange(4 * len(breaks) - 3) / 4, np.arange(len(breaks)), breaks)
-        frame = np.hstack([modes.matrix, linalg.null_space(modes.matrix.T)])
-        basis = Subspace(splines, frame, str(splines))
-        projector = np.linalg.solve(frame, np.linalg.pinv(splines.evaluate(nodes)))
-        return cls(basis, (nodes - breaks[0]) / np.ptp(breaks), projector, np.array(_START))
+        projector = np.linalg.solve(modes.matrix, np.linalg.pinv(splines.evaluate(nodes)))
+        return cls((nodes - breaks[0]) / np.ptp(breaks), projector, np.array(_START))
 
     def kernel(self) -> tuple[np.ndarray, np.ndarray]:
         """The covariance at the nodes, and its derivative by each parameter."""
@@ -83,52 +81,44 @@ class Process:
         values, vectors = np.linalg.eigh(self.projector @ self.kernel()[0] @ self.projector.T)
         return np.asarray(vectors * np.sqrt(np.maximum(values, 0)))
 
-    def padded(self, loadings: np.ndarray) -> np.ndarray:
-        """Loadings on the modes, as loadings on `basis`."""
-        return np.pad(loadings, ((0, self.basis.size - len(loadings)), (0, 0)))
-
 
 def search_with_process(
     problem: Problem,
     pooled: Posterior,
     process: Process,
-    sums: CurveSums,
     least: Sequence[int | None],
     count_step: Callable[[], None],
 ) -> tuple[Search, Process]:
-    """The process, and the components of the curves whitened by it. `sums` are in its basis."""
+    """The process, and the components of the curves whitened by it."""
     size = len(problem.roughness)
-    more = (0, process.basis.size - size)
-    wide = replace(
-        problem,
-        sums=sums,
-        roughness=np.pad(problem.roughness, more),
-        active=np.pad(problem.active, ((0, 0), more)),
-    )
     none, smoothing = np.zeros((size, 0)), pooled.smoothing
-    process = _refit(process, wide, [Level(none, np.zeros(0), 0.0)] * 2, smoothing)[0]
+    # The process gives the curves' own level every rank that could be asked for.
+    least = least[0] and min(least[0], size), None
+    # Participants get a start, lest the process take their variation for the curves' own.
+    between, within = first_levels(problem, pooled, least)[0]
+    process = _refit(process, problem, [between, within.leading(0)], smoothing)[0]
     for turn in range(1, _MOST_TURNS + 1):
-        white = replace(problem, sums=_whitened(sums, process.loadings, size))
+        white = replace(problem, sums=_whitened(problem.sums, process.loadings))
         start = smooth_mean(Posterior(white, Elimination(white.sums, none, none), smoothing))
-        # The process gives the curves' own level every rank that could be asked for.
-        found = search(white, start, (least[0], None), count_step)
+        found = search(white, start, least, count_step)
         smoothing = found.solution.posterior.smoothing
-        better, fall = _refit(process, wide, found.solution.levels, smoothing)
+        better, fall = _refit(process, problem, found.solution.levels, smoothing)
         if fall < _SETTLED or turn == _MOST_TURNS:
             break
         process = better
     return found, process
 
 
-def _whitened(sums: CurveSums, loadings: np.ndarray, size: int) -> CurveSums:
-    """The sums of the first `size` functions, weighted by the inverse of process plus noise."""
+def _whitened(sums: CurveSums, loadings: np.ndarray) -> CurveSums:
+    """The sums, weighted by the inverse of process plus noise."""
     parts = Elimination(sums, loadings[:, :0], loadings)
     absorbed = np.einsum("nc,nck->nk", sums.projections @ loadings, parts.gain)
     return replace(
         sums,
-        grams=np.ascontiguousarray(parts.grams[:, :size, :size]),
-        projections=(sums.projections - absorbed)[:, :size],
+        grams=parts.grams,
+        projections=sums.projections - absorbed,
         squares=float(parts.squares),
+        absorbed=float(sums.squares - parts.squares),
     )
 
 
@@ -136,10 +126,11 @@ def deviance(
     process: Process, problem: Problem, levels: Sequence[Level], smoothing: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The profiled criterion, and its gradient by the process's parameters."""
-    between, within = (process.padded(level.loadings) for level in levels)
+    size = len(process.projector)
+    between, within = (padded(level.loadings, size) for level in levels)
     parts = Elimination(problem.sums, between, np.hstack([within, process.loadings]))
     posterior = Posterior(problem, parts, smoothing)
-    residuals, gain = posterior.scores.residuals, parts.shared_gain.reshape(-1, process.basis.size)
+    residuals, gain = posterior.scores.residuals, parts.shared_gain.reshape(-1, size)
     # By a covariance, the gradient is the residuals' expected square less their observed one.
     excess = parts.grams.sum(axis=0) - gain.T @ gain - residuals.T @ residuals
     at_nodes = process.projector.T @ excess @ process.projector

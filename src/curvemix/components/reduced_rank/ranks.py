@@ -54,7 +54,7 @@ def search(
         alive = _without_vanished(found, least)
         return found if alive is None else fit(alive, found.posterior.smoothing, patience)
 
-    best = fit(*_start(problem, pooled, least), _PATIENCE)
+    best = fit(*first_levels(problem, pooled, least), _PATIENCE)
     tried = {best.ranks: _information(best)}
     while True:
         for levels in _neighbours(best, least):
@@ -128,7 +128,7 @@ def _level(problem: Problem, span: np.ndarray, sds: np.ndarray, most: float = np
     return Level(level.functions, level.sds, min(most, 4 * max(level.rank, 1) / excess))
 
 
-def _start(
+def first_levels(
     problem: Problem, pooled: Posterior, least: Sequence[int | None]
 ) -> tuple[list[Level], np.ndarray]:
     """The clear components after a few EM steps on full covariances, and the mean's smoothing.
@@ -211,7 +211,8 @@ def _best_addition(posterior: Posterior, index: int, rank: int) -> tuple[float, 
     n, gain = len(residuals), gain.reshape(-1, size)
     observed = residuals.T @ residuals
     expected = parts.grams.sum(axis=0) - gain.T @ gain + 1e-11 * sums.pooled
-    counts = np.unique(np.minimum(rank + np.array([2, 4, 7, 12, 24, size]), size))
+    used = len(posterior.problem.roughness)
+    counts = np.unique(np.minimum(rank + np.array([2, 4, 7, 12, 24, size]), used))
     functions, ratios = np.zeros((size, len(counts))), np.ones(len(counts))
     # A leading block of a Cholesky factor is the factor of the leading block.
     whiten = np.linalg.inv(np.linalg.cholesky(expected))
@@ -229,4 +230,4 @@ def _best_addition(posterior: Posterior, index: int, rank: int) -> tuple[float, 
     best = falls.argmax()
     length = np.linalg.norm(functions[:, best])
     variance = (ratios[best] - 1) * n * length**2
-    return float(falls[best]), functions[:, best] / length, float(variance)
+    return float(falls[best]), functions[:used, best] / length, float(variance)

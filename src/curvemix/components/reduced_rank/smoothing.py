@@ -39,14 +39,15 @@ def smooth_mean(posterior: Posterior) -> Posterior:
     problem, smoothing = posterior.problem, posterior.smoothing.copy()
     p, size = problem.active.shape
     covariance = posterior.covariance.reshape(p, size, p, size)
-    free = np.count_nonzero(problem.roughness == 0)
+    roughness = problem.mean_roughness
+    rough = np.flatnonzero(roughness)
     for c in np.flatnonzero(problem.active[:, -1]):
-        root = np.sqrt(smoothing[c] * problem.roughness[free:])
-        estimate = root * posterior.coefficients[c, free:] / np.sqrt(posterior.noise)
-        block = root[:, None] * covariance[c, free:, c, free:] * root
+        root = np.sqrt(smoothing[c] * roughness[rough])
+        estimate = root * posterior.coefficients[c, rough] / np.sqrt(posterior.noise)
+        block = root[:, None] * covariance[c, :, c][np.ix_(rough, rough)] * root
         smoothing[c] *= best_factor(block, estimate, _FAR)
     # Without noise the criterion would remove the penalty, which unseen stretches of time need.
-    smoothing = np.maximum(smoothing, 1e-9 / max(problem.roughness[-1], 1e-9))
+    smoothing = np.maximum(smoothing, 1e-9 / max(roughness.max(), 1e-9))
     if (smoothing == posterior.smoothing).all():
         return posterior
     return Posterior(problem, posterior.parts, smoothing)

@@ -28,6 +28,8 @@ class CurveSums:
     """(curve, p)"""
     sizes: np.ndarray
     """(participant,) number of curves."""
+    absorbed: float = 0.0
+    """What whitening took from `squares`, whose rounding error remains."""
 
     @property
     def n_units(self) -> tuple[int, int]:

@@ -1,0 +1,90 @@
+"""The functions in which the mean and the components are written."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from curvemix.components.algebra.eigen import spanned
+from curvemix.components.record import Inputs
+from curvemix.linalg.bases import Basis, Bins, KnotSplines, Subspace
+from curvemix.linalg.basis_choices import PSpline
+from curvemix.linalg.spectrum import diagonalise
+from curvemix.linalg.time_sums import TimeSums
+from curvemix.regression.resolution import UNITS_PER_SPAN, default_breaks, subdivided
+
+# Modes with less energy than this at the observed times are left out.
+_SEEN = 1e-5
+# Curves go on varying in a thin stretch, so it is cut at least as finely as this many even spans.
+_SPANS = 20
+
+
+class Modes(NamedTuple):
+    """Functions whose penalty is diagonal, the constant first."""
+
+    basis: Subspace
+    roughness: np.ndarray
+    n_leading: int
+    """The components keep to so many, which are orthonormal and ever rougher."""
+
+
+def find_modes(inputs: Inputs, by_time: TimeSums, size: int) -> Modes:
+    """Of the user's basis; or, where its size is open, of splines that follow the units."""
+    choice, times, units = inputs.basis, by_time.times, inputs.units
+
+    def presence(bins: Bins) -> np.ndarray:
+        present = np.zeros((bins.size, units.max() + 1), bool)
+        for rows, own, (values,) in inputs.blocks():
+            seen = ~np.isnan(values)
+            places = np.broadcast_to(bins.index(own), seen.shape)[seen]
+            present[places, units[rows][np.nonzero(seen)[0]]] = True
+        return present
+
+    if choice.k or not isinstance(choice, PSpline):
+        return _seen(choice.on(times, size), times)
+    if (breaks := default_breaks(by_time, size, np.bincount(units), presence)) is None:
+        return _seen(choice.on(times, size), times)
+    # The hair keeps rounding from cutting a span of exactly that length.
+    longest = (1 + 1e-9) * np.ptp(breaks) / min(size, _SPANS)
+    splines = KnotSplines(subdivided(breaks, longest), choice.order)
+    held = _held(splines, presence(Bins(splines.breaks[:-1])))
+    return _completed(_seen(held, times), splines)
+
+
+def _seen(basis: Basis, times: np.ndarray) -> Modes:
+    spectrum = diagonalise(basis, times)
+    seen = spectrum.energy > _SEEN
+    flat = spanned(basis, spectrum.modes.matrix[:, seen] / np.sqrt(spectrum.energy[seen]))
+    modes = Subspace(flat.parent, flat.matrix, str(basis))
+    return Modes(modes, spectrum.roughness[seen] / spectrum.energy[seen], modes.size)
+
+
+def _held(splines: KnotSplines, present: np.ndarray) -> Subspace:
+    """The splines that level off at the ends which few units reach, given a (span, unit) mask.
+
+    The components' penalty is relative to their norm. Were they free there, they could lower it by
+    growing without bound, at the cost of misfitting one or two curves.
+    """
+    least = min(UNITS_PER_SPAN, present.shape[1] / 2)
+    begun = np.logical_or.accumulate(present).sum(axis=1) >= least
+    going = np.logical_or.accumulate(present[::-1]).sum(axis=1)[::-1] >= least
+    first, last = begun.argmax(), np.count_nonzero(going) - 1
+    # Span j meets splines j to j + 3, of which the middle two peak at its ends.
+    owner = np.clip(np.arange(splines.size), first + (first > 0), last + 2 + going[-1])
+    matrix = 1.0 * (owner[:, None] == np.unique(owner))
+    matrix[:, 0] = 1
+    return Subspace(splines, matrix, str(splines))
+
+
+def _completed(leading: Modes, splines: KnotSplines) -> Modes:
+    """Add the rest of the splines, for the mean, so that the penalty stays diagonal."""
+    matrix, rough = leading.basis.matrix, leading.roughness > 0
+    # Orthogonal to the rough modes under the penalty, and to the others outright.
+    normals = np.where(rough, splines.penalty @ matrix, matrix)
+    rest = linalg.qr(normals)[0][:, matrix.shape[1] :]
+    roughness, turn = np.linalg.eigh(rest.T @ splines.penalty @ rest)
+    roughness[: splines.null_dimension - np.count_nonzero(~rough)] = 0
+    basis = Subspace(splines, np.hstack([matrix, rest @ turn]), str(splines))
+    return Modes(basis, np.append(leading.roughness, roughness), leading.n_leading)
