@@ -8,7 +8,8 @@
 # Arguments
 #   y, curve        one element per observation; `curve` is its row of x, counted from 1
 #   basis           (observations x K) values of B
-#   roughness       the diagonal of P, ascending
+#   roughness       the diagonal of P, ascending, for the leading functions to which each L keeps
+#   mean_roughness  the diagonal of P for all the functions
 #   x               (curves x columns) design of the mean
 #   active          (columns x K) which coefficients of the mean are estimated
 #   mean_smoothing  mu
@@ -18,14 +19,17 @@
 #
 # Value: a list of criterion, noise_variance, coefficients (columns x K), evaluations, and for each
 # level its covariances (K x K) and the predicted coefficients of its curves, effects (groups x K).
+# In those last two, K counts the leading functions.
 components_likelihood <- function(y, curve, basis, roughness, x, active, mean_smoothing, levels,
-                                  least_noise, noise_known = FALSE, start = NULL) {
+                                  least_noise, noise_known = FALSE, start = NULL,
+                                  mean_roughness = roughness) {
   size <- ncol(basis)
   column <- rep(seq_len(ncol(x)), each = size)
   mode <- rep(seq_len(size), ncol(x))
   kept <- as.vector(t(active))
   X <- (x[curve, column, drop = FALSE] * basis[, mode])[, kept, drop = FALSE]
-  ridge <- (mean_smoothing[column] * roughness[mode])[kept]
+  ridge <- (mean_smoothing[column] * mean_roughness[mode])[kept]
+  basis <- basis[, seq_along(roughness), drop = FALSE]
   model <- mixed_model(y, X, ridge, basis, curve, levels)
 
   evaluations <- 0

@@ -7,8 +7,9 @@ import numpy as np
 
 import curvemix as cm
 from curvemix.components.in_r import likelihood as components_likelihood
+from validation.calibration import forecasts
 from validation.cases import Adapter, Case
-from validation.r_data import cd4
+from validation.r_data import cd4, content
 from validation.sparse_scenarios import SCENARIOS
 
 ADAPTER = Adapter(components_likelihood.ask_r, components_likelihood.pairs)
@@ -34,6 +35,11 @@ def one_level(name, formula, data, real=False, **options):
     return Case(f"fpca_likelihood_{name}", data, fit, ADAPTER, real)
 
 
+def thinning():
+    random = np.random.default_rng(0)
+    return forecasts.curves(forecasts.simulated("two components", "log-normal lengths", random))
+
+
 SMALL = partial(simulated, "unbalanced", trials=(1, 2, 3, 4) * 6)
 FEW_POINTS = partial(simulated, "3-5 points", trials=(3,) * 50)
 
@@ -46,5 +52,7 @@ CASES = [
     ),
     case("no_between", "y ~ condition", partial(SMALL, between=()), basis=8),
     one_level("sparse", "y ~ condition", SMALL, basis=8),
+    one_level("thinning", "y", thinning),
     one_level("cd4", "count", cd4, real=True, basis=8),
+    one_level("content", "zlen", content, real=True, basis=8),
 ]

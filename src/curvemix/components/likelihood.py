@@ -64,7 +64,7 @@ class LikelihoodFit:
     """At the optimum, in the user's units, before their degrees of freedom are corrected."""
     noise_variance: float
     process: Process | None
-    """The parametric part of each curve, if the curves thin out. All the above is given it."""
+    """The parametric part of each curve, if they thin out. The optimum is conditional on it."""
 
 
 def fit_likelihood(inputs: Inputs) -> ComponentModel:

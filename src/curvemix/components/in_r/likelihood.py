@@ -150,6 +150,7 @@ def _read(model: ComponentModel, value: dict[str, Any]) -> Answer:
         "noise_variance": value["noise_variance"] * fit.scale**2,
         "mean": value["coefficients"] @ scaled.T + fit.shift * fit.columns.unity[:, None],
     }
+    scaled, few = (values[:, : len(fit.roughness)] for values in (scaled, few))
     for level, name in enumerate(_names(model)):
         answer[f"{name}covariance"] = scaled @ value["covariances"][level] @ scaled.T
         answer[f"{name}curves"] = value["effects"][level] @ few.T

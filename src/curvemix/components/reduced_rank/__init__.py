@@ -12,5 +12,6 @@ With P the roughness of the modes, the criterion is
                       + sum_l lambda_l trace[(L_l' L_l)^-1 L_l' P L_l].
 
 The last term is the total roughness of a level's eigenfunctions. It depends only on their span,
-so it does not shrink the eigenvalues.
+so it does not shrink the eigenvalues. Where curves thin out, L keeps to the leading modes
+(`modes`), and each curve also has a parametric process (`process`).
 """

@@ -215,11 +215,12 @@ def _best_addition(posterior: Posterior, index: int, rank: int) -> tuple[float, 
     counts = np.unique(np.minimum(rank + np.array([2, 4, 7, 12, 24, size]), used))
     functions, ratios = np.zeros((size, len(counts))), np.ones(len(counts))
     # A leading block of a Cholesky factor is the factor of the leading block.
-    whiten = np.linalg.inv(np.linalg.cholesky(expected))
-    observed = whiten @ observed @ whiten.T
+    whiten = np.linalg.inv(np.linalg.cholesky(expected[:used, :used]))
+    observed = whiten @ observed[:used, :used] @ whiten.T
     for column, count in enumerate(counts):
         values, vectors = np.linalg.eigh(observed[:count, :count])
-        functions[:, column], ratios[column] = vectors[:, -1] @ whiten[:count], max(values[-1], 1)
+        functions[:used, column] = vectors[:, -1] @ whiten[:count]
+        ratios[column] = max(values[-1], 1)
     # A function that few curves see is judged on those few.
     outer = (functions[:, None] * functions).reshape(size * size, -1)
     information = parts.grams.reshape(-1, size * size) @ outer

@@ -1,0 +1,147 @@
+"""Components and forecasts of curves of which only a few are long."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import linalg
+
+import curvemix as cm
+from curvemix.components.reduced_rank import process, ranks
+
+
+def rough(s, t):
+    return 0.5 + 0.5 * np.exp(-abs(s - t))
+
+
+def waves(s, t):
+    return 1 + np.sin(3 * s) * np.sin(3 * t)
+
+
+def draw(kernel=rough, n=100, long=4, seed=0, noise=0.2):
+    """The first `long` curves last ten times as long as the others."""
+    random = np.random.default_rng(seed)
+    spans = random.uniform(0.5, 1.5, n) * np.where(np.arange(n) < long, 10, 1)
+    t = spans[:, None] * random.random((n, 40))
+    covariances = kernel(t[:, :, None], t[:, None]) + noise**2 * np.eye(40)
+    y = np.log1p(2 * t) + (np.linalg.cholesky(covariances) @ random.normal(size=(n, 40, 1)))[..., 0]
+    seen = np.arange(40) < 8 * spans[:, None] ** 0.6
+    return pd.DataFrame({"id": np.nonzero(seen)[0], "t": t[seen], "y": y[seen]})
+
+
+def curves(table):
+    return cm.Curves.from_long(table, time="t", curve="id")
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return cm.fpca("y", curves(draw()))
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("kernel", [rough, waves])
+def test_variance_and_mean_stay_sane_at_a_thin_end(kernel, direction):
+    table = draw(kernel)
+    found = cm.fpca("y", curves(table.assign(t=direction * table["t"])))
+    t = direction * found.grid
+    assert np.diag(found.covariance).max() < 3 * kernel(t, t).max()
+    assert np.abs(found.mean - np.log1p(2 * t)).max() < 3 * kernel(t, t).max() ** 0.5
+
+
+def test_two_levels_stay_sane_and_apart():
+    table = draw().assign(subject=lambda rows: rows["id"] % 33)
+    table["y"] += np.random.default_rng(1).normal(size=33)[table["subject"]]
+    found = cm.mfpca("y", curves(table), group="subject")
+    for level in found.levels.values():
+        assert (np.abs(np.log(np.diag(level.covariance))) < np.log(3)).all()
+    assert np.isfinite(found.predict(noise=True)["se"]).all()
+
+
+def test_forecasts_cover_and_beat_the_last_value(fit):
+    table = draw(n=600, long=24, seed=1).sort_values(["id", "t"]).query(f"t < {fit.grid[-1]}")
+    late = table.groupby("id").cumcount() >= table.groupby("id")["t"].transform("size") / 2
+    early = table["y"].mask(late)
+    points = table.assign(last=early.groupby(table["id"]).ffill())[late]
+    points = points.merge(fit.predict(curves(table.assign(y=early)), noise=True), on=["id", "t"])
+    assert 0.92 < points["y"].between(points["lower"], points["upper"]).mean() < 0.98
+    assert linalg.norm(points["y"] - points["estimate"]) < linalg.norm(points["y"] - points["last"])
+
+
+def test_a_forecast_is_the_gaussian_conditional(fit):
+    new, at = pd.DataFrame({"id": 0, "t": [0.1, 0.4, 0.9], "y": [1.0, 0.2, 2.0]}), [0.5, 2, 8]
+    t = np.r_[new["t"], at]
+    joint, mean = fit.covariance_at(t) + fit.noise_variance * np.eye(6), fit.mean_at(t)
+    gain = linalg.solve(joint[:3, :3], joint[:3, 3:]).T
+    known = fit.predict(curves(new), grid=at, conditional=True, noise=True)
+    np.testing.assert_allclose(known["estimate"], mean[3:] + gain @ (new["y"] - mean[:3]))
+    np.testing.assert_allclose(known["se"] ** 2, np.diag(joint[3:, 3:] - gain @ joint[:3, 3:]))
+    # The fit's error adds most where the curves are few.
+    added = fit.predict(curves(new), grid=at, noise=True)["se"] ** 2 - known["se"] ** 2
+    assert 0 < added[0] < added[2]
+
+
+@pytest.mark.parametrize("method", ["face", "likelihood", "moments"])
+def test_noise_adds_its_variance_to_the_limits(method):
+    found = cm.fpca("y", cm.simulate.fosr(n_points=20).data, method=method)
+    plain, noisy = found.predict(), found.predict(noise=True)
+    np.testing.assert_array_equal(noisy["estimate"], plain["estimate"])
+    np.testing.assert_allclose(noisy["se"] ** 2, plain["se"] ** 2 + found.noise_variance)
+    assert (noisy["band_upper"] > noisy["upper"]).all()
+
+
+def test_the_process_has_the_exact_gradient(monkeypatch):
+    calls, deviance = [], process.deviance
+    monkeypatch.setattr(process, "deviance", lambda *own: calls.append(own) or deviance(*own))
+    cm.mfpca("y", curves(draw(waves).assign(subject=lambda r: r["id"] // 2)), group="subject")
+    start, *rest = calls[0]
+
+    def at(step):
+        return deviance(replace(start, parameters=start.parameters + step), *rest)
+
+    slopes = [(at(step)[0] - at(-step)[0]) / 2e-4 for step in 1e-4 * np.eye(5)]
+    np.testing.assert_allclose(at(0)[1], slopes, rtol=1e-4)
+
+
+def test_the_modes_diagonalise_the_penalty_and_components_level_off(fit):
+    modes, details = fit.model.basis, fit.model.details
+    np.testing.assert_allclose(modes.penalty, np.diag(details.mean_roughness), atol=1e-6)
+    leading = modes.evaluate(np.array([5.0, 9.0]))[:, : len(details.roughness)]
+    np.testing.assert_allclose(leading[0], leading[1], atol=1e-9)
+
+
+def test_units_do_not_matter(fit):
+    table = draw()
+    other = cm.fpca("y", curves(table.assign(t=100 * table["t"] + 5, y=1e-3 * table["y"] + 7)))
+    np.testing.assert_allclose(1e6 * other.covariance, fit.covariance, atol=1e-4)
+
+
+def test_options_and_the_bootstrap_keep_their_meaning(fit):
+    data = curves(draw())
+    one = cm.fpca("y", data, n_components=1)
+    drawn = one.predict(grid=one.grid, conditional=True)["estimate"].to_numpy()
+    np.testing.assert_allclose(
+        drawn.reshape(100, -1), one.mean + one.scores.to_numpy() @ one.eigenfunctions, atol=1e-9
+    )
+    assert "Process" in fit.model.facts
+    assert "Process" not in cm.fpca("y", data, basis=8).model.facts
+    draws = one.bootstrap(draws=10, n_jobs=1).eigenvalue_draws["curve"]
+    assert np.median(draws) == pytest.approx(one.eigenvalues[0], rel=0.5)
+
+
+def test_noiseless_lines_are_fitted():
+    table, z = draw(), np.random.default_rng(2).normal(size=(2, 100))
+    table["y"] = z[0, table["id"]] + z[1, table["id"]] * table["t"]
+    assert cm.fpca("y", curves(table)).noise_variance < 1e-4 * table["y"].var()
+
+
+def test_the_search_leaves_a_worse_optimum(monkeypatch):
+    def criteria():
+        fits = (cm.fpca("y", curves(draw(seed=seed)), basis=8) for seed in range(20))
+        return np.array([found.model.details.criterion for found in fits])
+
+    restarted = criteria()
+    monkeypatch.setattr(ranks, "_restarted", lambda solution, _: solution)
+    gains = criteria() - restarted
+    assert gains.min() > -1e-6
+    assert gains.max() > 1
