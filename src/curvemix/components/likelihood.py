@@ -162,11 +162,15 @@ def _with_process(
     rank = choose_rank(inputs, inputs.n_levels - 1, values, max(int(clear), model.ranks[-1]))
     blocks = posterior.covariance.reshape(p, size, p, size)
     error = covariance_root(noise * np.einsum("ab,akbl->kl", sums.x.T @ sums.x / n, blocks))
+    facts = {
+        "Fitted rank": f"{model.facts['Fitted rank']}, besides the process",
+        "Process": process.describe(noise, np.ptp(model.times)),
+    }
     return replace(
         model,
         covariances=(*model.covariances[:-1], own),
         ranks=(*model.ranks[:-1], rank),
-        facts=model.facts | {"Process": process.describe(noise, np.ptp(model.times))},
+        facts=model.facts | facts,
         estimated=Estimated(model, error),
     )
 
