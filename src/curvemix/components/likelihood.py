@@ -6,19 +6,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from curvemix.components.record import ComponentModel, Inputs, Mean
+from curvemix.components.algebra.eigen import covariance_root
+from curvemix.components.record import ComponentModel, Estimated, Inputs, Mean
 from curvemix.components.reduced_rank.correction import corrected
 from curvemix.components.reduced_rank.level import Level
+from curvemix.components.reduced_rank.modes import find_modes
 from curvemix.components.reduced_rank.optimise import Solution, criterion
-from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem
+from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem, padded
+from curvemix.components.reduced_rank.process import LEAST_NOISE_SHARE, Process, search_with_process
 from curvemix.components.reduced_rank.ranks import MOST_COMPONENTS, search
 from curvemix.components.reduced_rank.smoothing import smooth_mean
 from curvemix.components.reduced_rank.sums import CurveSums, sum_curves
+from curvemix.components.scores import Components
 from curvemix.components.shapes import choose_rank, quadrature
 from curvemix.errors import FitWarning, ModelError, OptionError, first_few, warn
-from curvemix.linalg.bases import Basis
-from curvemix.linalg.spectrum import diagonalise
-from curvemix.linalg.time_sums import sum_by_time
+from curvemix.linalg.bases import Basis, KnotSplines, Subspace
+from curvemix.linalg.time_sums import TimeSums, sum_by_time
 from curvemix.progress import Progress
 from curvemix.terms.standardise import Columns, standardise
 
@@ -28,8 +31,6 @@ _MOST_CELLS = 10**8
 _MOST_COEFFICIENTS = 3000
 # The least noise variance, as a share of the variance about the mean and of all the variance.
 _LEAST_NOISE = 1e-8, 1e-10
-# Modes with less energy than this at the observed times are left out.
-_SEEN = 1e-5
 # An eigenvalue below this share of the noise variance is zero.
 _ZERO = 1e-8
 _MISFIT = 2.0
@@ -41,10 +42,12 @@ _NOISELESS = 1e-4
 class LikelihoodFit:
     """The optimum, for (response - shift) / scale and the standardised columns."""
 
+    size: int
     columns: Columns
     shift: float
     scale: float
     roughness: np.ndarray
+    mean_roughness: np.ndarray
     active: np.ndarray
     least_noise: float
     levels: tuple[Level, ...]
@@ -60,6 +63,8 @@ class LikelihoodFit:
     covariances: tuple[np.ndarray, ...]
     """At the optimum, in the user's units, before their degrees of freedom are corrected."""
     noise_variance: float
+    process: Process | None
+    """The parametric part of each curve, if they thin out. The optimum is conditional on it."""
 
 
 def fit_likelihood(inputs: Inputs) -> ComponentModel:
@@ -71,13 +76,19 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
     if inputs.noise_variance == 0:
         _check_noiseless(inputs)
     columns = standardise(inputs.design)
-    times, shift, scale = _units(inputs, columns)
+    by_time, shift, scale = _units(inputs, columns)
+    times = by_time.times
     least = (None, *inputs.n_components)[-2:]
     with Progress("Maximising the likelihood", shown=inputs.progress) as step:
         sizes = _sizes(inputs, len(times))
         for size in sizes:
-            modes, problem, pooled = _set_up(inputs, columns, times, size, shift, scale)
-            found = search(problem, pooled, least, step)
+            modes, problem, pooled = _set_up(inputs, columns, by_time, size, shift, scale)
+            process = None
+            if _thins_out(modes):
+                start = Process.beside(modes)
+                found, process = search_with_process(problem, pooled, start, least, step)
+            else:
+                found = search(problem, pooled, least, step)
             resolved = _is_resolved(found.solution, len(times))
             if resolved or _misfit(found.solution) > _MISFIT or _is_full(found.solution):
                 break
@@ -98,11 +109,14 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
     levels = solution.levels[-inputs.n_levels :]
     noise = posterior.noise * scale**2
     coefficients = scale * posterior.coefficients + np.outer(shift * columns.unity, modes.constant)
+    at_optimum = [padded(level.loadings * _is_nonzero(level), modes.size) for level in levels]
     details = LikelihoodFit(
+        size,
         columns,
         shift,
         scale,
         problem.roughness,
+        problem.mean_roughness,
         problem.active,
         problem.least_noise,
         solution.levels,
@@ -112,12 +126,13 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         found.tried,
         step.done,
         solution.gap,
-        tuple(noise * (level.loadings * _is_nonzero(level)) @ level.loadings.T for level in levels),
+        tuple(noise * root @ root.T for root in at_optimum),
         noise if inputs.noise_variance is None else inputs.noise_variance,
+        process,
     )
     loadings, growth = corrected(solution)
-    roots = [_nonzero_root(matrix) for matrix in loadings[-inputs.n_levels :]]
-    return ComponentModel(
+    roots = [padded(_nonzero_root(matrix), modes.size) for matrix in loadings[-inputs.n_levels :]]
+    model = ComponentModel(
         inputs,
         "likelihood",
         times,
@@ -129,12 +144,41 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         _facts(inputs, solution, step.done),
         details,
     )
+    return (
+        model if process is None else _with_process(model, process, problem.sums, posterior, noise)
+    )
+
+
+def _with_process(
+    model: ComponentModel, process: Process, sums: CurveSums, posterior: Posterior, noise: float
+) -> ComponentModel:
+    """Add the process to the curves' own covariance. Its loadings are relative to `noise`."""
+    inputs, (n, p), size = model.inputs, sums.x.shape, model.basis.size
+    own = model.covariances[-1] + noise * process.loadings @ process.loadings.T
+    root = covariance_root(own)
+    # The process has every rank, so count the directions in which a curve exceeds its noise.
+    clear = np.count_nonzero(np.linalg.eigvalsh(root.T @ sums.pooled @ root) > n * noise)
+    values = _eigenvalues(inputs, root, model.basis, model.times)
+    rank = choose_rank(inputs, inputs.n_levels - 1, values, max(int(clear), model.ranks[-1]))
+    blocks = posterior.covariance.reshape(p, size, p, size)
+    error = covariance_root(noise * np.einsum("ab,akbl->kl", sums.x.T @ sums.x / n, blocks))
+    facts = {
+        "Fitted rank": f"{model.facts['Fitted rank']}, besides the process",
+        "Process": process.describe(noise, np.ptp(model.times)),
+    }
+    return replace(
+        model,
+        covariances=(*model.covariances[:-1], own),
+        ranks=(*model.ranks[:-1], rank),
+        facts=model.facts | facts,
+        estimated=Estimated(model, error),
+    )
 
 
 def _check_noiseless(inputs: Inputs) -> None:
     """Without a noise term, the components would bend to pass through noisy points."""
     free = fit_likelihood(replace(inputs, noise_variance=None))
-    variance = sum(np.trace(covariance) for covariance in free.covariances)
+    variance = Components(free).variance
     if free.noise_variance > _NOISELESS * variance:
         raise OptionError(
             f"noise_variance=0 says that {inputs.design.responses[0]!r} has no noise, but its "
@@ -143,8 +187,8 @@ def _check_noiseless(inputs: Inputs) -> None:
         )
 
 
-def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
-    """The distinct times, and the centre and spread of the response."""
+def _units(inputs: Inputs, columns: Columns) -> tuple[TimeSums, float, float]:
+    """The sums at each time, and the centre and spread of the response."""
     design, name = inputs.design, inputs.design.responses[0]
     near = inputs.level() if columns.unity.any() else 0.0
     sums = sum_by_time(inputs.blocks(), np.ones((len(design.rows), 1)), near)
@@ -158,7 +202,7 @@ def _units(inputs: Inputs, columns: Columns) -> tuple[np.ndarray, float, float]:
         )
     if scale <= 1e-14 * abs(near):
         raise ModelError(f"{name!r} is {near:g} at every point, so it has no components.")
-    return sums.times, near + float(offset), scale
+    return sums, near + float(offset), scale
 
 
 def _sizes(inputs: Inputs, n_times: int) -> list[int]:
@@ -167,8 +211,8 @@ def _sizes(inputs: Inputs, n_times: int) -> list[int]:
     asked = max(rank or 0 for rank in inputs.n_components)
     # With more functions than this, a few components could pass through every point.
     most = min(n_times + 2, max(int(inputs.design.counts.sum()) // 15, 5))
-    if inputs.basis.k:
-        sizes = [inputs.basis.k]
+    if fixed := inputs.basis.k or inputs.size:
+        sizes = [fixed]
     elif inputs.smoothing == 0:
         sizes = [max(min(_UNSMOOTHED_SIZE, most), asked + 2)]
     else:
@@ -185,32 +229,36 @@ def _sizes(inputs: Inputs, n_times: int) -> list[int]:
     return fitting
 
 
+def _thins_out(modes: Subspace) -> bool:
+    """Knots are uneven exactly when some times are seen far less than others."""
+    return isinstance(modes.parent, KnotSplines)
+
+
 def _set_up(
-    inputs: Inputs, columns: Columns, times: np.ndarray, size: int, shift: float, scale: float
-) -> tuple[Basis, Problem, Posterior]:
+    inputs: Inputs, columns: Columns, by_time: TimeSums, size: int, shift: float, scale: float
+) -> tuple[Subspace, Problem, Posterior]:
     """The modes, the problem in them, and its fit without components."""
     design = inputs.design
-    spectrum = diagonalise(inputs.basis.on(times, size), times)
-    seen = spectrum.energy > _SEEN
-    matrix = spectrum.modes.matrix[:, seen] / np.sqrt(spectrum.energy[seen])
-    modes = replace(spectrum.modes, matrix=matrix)
-    roughness = spectrum.roughness[seen] / spectrum.energy[seen]
+    modes, roughness, n_leading = find_modes(inputs, by_time, size)
     if (asked := max(rank or 0 for rank in inputs.n_components)) > modes.size:
         raise OptionError(
             f"n_components asks for {asked}, but {modes} at these times hold only {modes.size} "
             "independent functions. Ask for fewer, or give a larger basis."
         )
-    groups = np.arange(len(design.rows)) if inputs.participants is None else inputs.participants
-    sums = sum_curves(inputs.blocks(), modes, columns.x, groups, shift, scale)
+    sums = sum_curves(inputs.blocks(), modes, columns.x, inputs.units, shift, scale)
     active = ~design.constant[:, None] | (np.arange(modes.size) == 0)
     levels = (0, 1)[-inputs.n_levels :]
-    problem = Problem(sums, roughness, active, _LEAST_NOISE[1], False, inputs.smoothing, levels)
+    leading = roughness[:n_leading]
+    problem = Problem(
+        sums, leading, roughness, active, _LEAST_NOISE[1], False, inputs.smoothing, levels
+    )
     none = np.zeros((modes.size, 0))
     parts = Elimination(sums, none, none)
     _check_mean(inputs, sums, parts.normal, active & (roughness == 0))
-    light = np.full(len(active), sums.n_points / max(roughness[-1], 1e-9))
+    light = np.full(len(active), sums.n_points / max(leading[-1], 1e-9))
     pooled = smooth_mean(Posterior(problem, parts, light))
-    least = max(_LEAST_NOISE[0] * pooled.noise, _LEAST_NOISE[1])
+    share = LEAST_NOISE_SHARE if _thins_out(modes) else _LEAST_NOISE[0]
+    least = max(share * pooled.noise, _LEAST_NOISE[1])
     known = inputs.noise_variance is not None
     noise = max(least, (inputs.noise_variance or 0) / scale**2)
     return modes, replace(problem, least_noise=noise, noise_known=known), pooled
@@ -236,10 +284,12 @@ def _check_mean(inputs: Inputs, sums: CurveSums, normal: np.ndarray, free: np.nd
 def _is_resolved(solution: Solution, n_times: int) -> bool:
     """Whether the roughest modes hold so little that finer ones would not matter."""
     posterior = solution.posterior
-    size = posterior.coefficients.shape[1]
-    power = (posterior.coefficients**2).sum(axis=0) / posterior.noise
+    size = len(posterior.problem.roughness)
+    power = (posterior.coefficients[:, :size] ** 2).sum(axis=0) / posterior.noise
     power += sum((level.loadings**2).sum(axis=1) for level in solution.levels)
-    return size >= n_times or power[-size // 4 :].sum() < max(0.02, 1e-4 * power.sum())
+    return posterior.coefficients.shape[1] >= n_times or power[-size // 4 :].sum() < max(
+        0.02, 1e-4 * power.sum()
+    )
 
 
 def _misfit(solution: Solution) -> float:
@@ -266,9 +316,13 @@ def _reported(inputs: Inputs, index: int, root: np.ndarray, modes: Basis, times:
     fitted = root.shape[1]
     if inputs.pve is None or not fitted:
         return min(fitted, inputs.n_components[index] or fitted)
+    return choose_rank(inputs, index, _eigenvalues(inputs, root, modes, times))
+
+
+def _eigenvalues(inputs: Inputs, root: np.ndarray, basis: Basis, times: np.ndarray) -> np.ndarray:
     grid, weights = quadrature(inputs.design.data, times)
-    functions = modes.evaluate(grid) @ root
-    return choose_rank(inputs, index, np.linalg.eigvalsh(functions.T * weights @ functions)[::-1])
+    functions = basis.evaluate(grid) @ root
+    return np.linalg.eigvalsh(functions.T * weights @ functions)[::-1]
 
 
 def _facts(inputs: Inputs, solution: Solution, steps: int) -> dict[str, str]:

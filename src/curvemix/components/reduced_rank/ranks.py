@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from curvemix.components.reduced_rank.level import Level
-from curvemix.components.reduced_rank.optimise import Solution, evaluate, minimise, stalled
+from curvemix.components.reduced_rank.optimise import (
+    Solution,
+    criterion,
+    evaluate,
+    minimise,
+    stalled,
+)
 from curvemix.components.reduced_rank.posterior import Elimination, Posterior, Problem
 from curvemix.components.reduced_rank.smoothing import smooth_mean
 from curvemix.errors import ConvergenceError
@@ -48,7 +54,7 @@ def search(
         alive = _without_vanished(found, least)
         return found if alive is None else fit(alive, found.posterior.smoothing, patience)
 
-    best = fit(*_start(problem, pooled, least), _PATIENCE)
+    best = fit(*first_levels(problem, pooled, least), _PATIENCE)
     tried = {best.ranks: _information(best)}
     while True:
         for levels in _neighbours(best, least):
@@ -64,8 +70,26 @@ def search(
                 break
         else:
             break
+    best = _restarted(best, count_step)
     final = minimise(best.levels, best.posterior, _FINE, count_step, _PATIENCE, adapt=False)
     return Search(final, tried)
+
+
+def _restarted(solution: Solution, count_step: Callable[[], None]) -> Solution:
+    """The better of this minimum and the one reached from the smoothest modes.
+
+    The criterion has several minima, and a search that adds one component at a time keeps to the
+    shapes that it met first.
+    """
+    posterior = solution.posterior
+    levels = [replace(v, functions=np.eye(*v.functions.shape)) for v in solution.levels]
+    try:
+        start = evaluate(posterior.problem, levels, posterior.smoothing)
+        rival = minimise(levels, start, _ROUGH, count_step, _RIVAL_PATIENCE, adapt=False)
+    except (ConvergenceError, np.linalg.LinAlgError):
+        return solution
+    gain = criterion(posterior, solution.levels) - criterion(rival.posterior, rival.levels)
+    return rival if gain > _ROUGH else solution
 
 
 def _without_vanished(solution: Solution, least: Sequence[int | None]) -> list[Level] | None:
@@ -104,7 +128,7 @@ def _level(problem: Problem, span: np.ndarray, sds: np.ndarray, most: float = np
     return Level(level.functions, level.sds, min(most, 4 * max(level.rank, 1) / excess))
 
 
-def _start(
+def first_levels(
     problem: Problem, pooled: Posterior, least: Sequence[int | None]
 ) -> tuple[list[Level], np.ndarray]:
     """The clear components after a few EM steps on full covariances, and the mean's smoothing.
@@ -187,14 +211,16 @@ def _best_addition(posterior: Posterior, index: int, rank: int) -> tuple[float, 
     n, gain = len(residuals), gain.reshape(-1, size)
     observed = residuals.T @ residuals
     expected = parts.grams.sum(axis=0) - gain.T @ gain + 1e-11 * sums.pooled
-    counts = np.unique(np.minimum(rank + np.array([2, 4, 7, 12, 24, size]), size))
+    used = len(posterior.problem.roughness)
+    counts = np.unique(np.minimum(rank + np.array([2, 4, 7, 12, 24, size]), used))
     functions, ratios = np.zeros((size, len(counts))), np.ones(len(counts))
     # A leading block of a Cholesky factor is the factor of the leading block.
-    whiten = np.linalg.inv(np.linalg.cholesky(expected))
-    observed = whiten @ observed @ whiten.T
+    whiten = np.linalg.inv(np.linalg.cholesky(expected[:used, :used]))
+    observed = whiten @ observed[:used, :used] @ whiten.T
     for column, count in enumerate(counts):
         values, vectors = np.linalg.eigh(observed[:count, :count])
-        functions[:, column], ratios[column] = vectors[:, -1] @ whiten[:count], max(values[-1], 1)
+        functions[:used, column] = vectors[:, -1] @ whiten[:count]
+        ratios[column] = max(values[-1], 1)
     # A function that few curves see is judged on those few.
     outer = (functions[:, None] * functions).reshape(size * size, -1)
     information = parts.grams.reshape(-1, size * size) @ outer
@@ -205,4 +231,4 @@ def _best_addition(posterior: Posterior, index: int, rank: int) -> tuple[float, 
     best = falls.argmax()
     length = np.linalg.norm(functions[:, best])
     variance = (ratios[best] - 1) * n * length**2
-    return float(falls[best]), functions[:, best] / length, float(variance)
+    return float(falls[best]), functions[:used, best] / length, float(variance)
