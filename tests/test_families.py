@@ -244,3 +244,12 @@ def test_the_plot_moves_an_intercept_that_lies_outside_the_data():
     assert ax.get_title(loc="left") == "Intercept at the mean age = 20"
     assert_allclose(drawn, fit.contrast(fit.at({"age": 20}), grid=t).estimate)
     plt.close("all")
+
+
+def test_a_few_vast_counts_do_not_derail_a_mixed_fit():
+    seed = np.random.SeedSequence([0, 2949426939, 59])
+    study = cm.simulate.crossed(20, 10, 30, family="poisson", seed=seed)
+    assert study.data.values("y").max() > 400
+    fit = cm.fmm(study.formula, study.data, family="poisson")
+    table = fit.contrast("condition")
+    assert np.abs(table.estimate - study.truth("condition", table.t.to_numpy())).mean() < 0.25

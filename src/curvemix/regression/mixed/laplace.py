@@ -20,6 +20,7 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError
 from curvemix.linalg.bases import Basis
+from curvemix.linalg.grids import evenly_chosen
 from curvemix.linalg.mode_blocks import add_mode_diagonal, null_projector
 from curvemix.linalg.penalised import Smooth
 from curvemix.linalg.regressors import Points, times
@@ -68,7 +69,7 @@ def fit_laplace(
         curves[:, span] = weights @ smooth.coefficients
     point, covariance, change, share, start = None, None, np.inf, 1.0, tick.done
     found: tuple[Problem, Likelihood, Point, OptimiserRecord] | None = None
-    restarts = 0
+    restarts, probes = 0, joint.evaluate(evenly_chosen(problem.times, 2 * joint.size))
     for passes in range(1, _MAX_PASSES + 1):
         problem = replace(problem, own_curves=(joint, structure.by_channel(curves)))
         part = _working(problem, structure, covariance)
@@ -110,7 +111,10 @@ def fit_laplace(
             continue
         # Shorten the steps while they overshoot, and any that would move a curve very far.
         share = max(share / 2, 0.2) if change > previous else min(1.5 * share, 1.0)
-        length = np.linalg.norm(step, axis=1, keepdims=True)
+        # The weights are exponential in the link, so its largest move matters, not its mean.
+        length = np.abs(step.reshape(len(step), -1, joint.size) @ probes.T).max(axis=(1, 2))[
+            :, None
+        ]
         curves = curves + share * step * np.minimum(1, _LONGEST_STEP / (length + 1e-300))
         spread = part.random_covariance(point.fit)
         covariance = spread if covariance is None else covariance + share * (spread - covariance)
