@@ -112,7 +112,7 @@ def test_the_default_basis_grows_for_a_sharp_effect():
 
 def test_a_curve_without_values_gets_the_population_curve(fit):
     predicted = fit.predict(cm.Curves.from_covariates({"arm": "a"}, fit.grid))
-    intercept = fit.coef().query("term == 'Intercept'")
+    intercept = fit.contrast("Intercept", posterior=True)
     np.testing.assert_allclose(predicted["estimate"], intercept["estimate"], atol=0.02)
     variance = np.diag(fit.covariance) + intercept["se"] ** 2
     np.testing.assert_allclose(predicted["se"] ** 2, variance, 0.15)

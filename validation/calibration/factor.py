@@ -14,7 +14,7 @@ from curvemix.factor.options import Schedule
 from curvemix.factor.problem import build_problem
 from curvemix.factor.record import FactorModel
 from curvemix.progress import Progress
-from curvemix.terms import build_design
+from curvemix.terms import build_design, find_units
 from validation import markdown
 from validation.calibration.study import Rate, positive, verdict
 from validation.factor_scenarios import Scenario, mean
@@ -37,7 +37,8 @@ CELLS = {
 
 def fit_together(data_sets, rank, prior, rng):
     """One chain for each data set, all in one batch, which is several times cheaper."""
-    problems = [build_problem(build_design("x + y", d), None, None, prior, None) for d in data_sets]
+    designs = [build_design("x + y", data) for data in data_sets]
+    problems = [build_problem(d, find_units(d, False), None, prior, None) for d in designs]
     stacked = {
         name: np.concatenate([getattr(problem.sums, name) for problem in problems])
         for name in ("grams", "products", "squares", "counts")

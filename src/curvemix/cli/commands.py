@@ -70,6 +70,7 @@ def mfpca(**options: Any) -> int:
 @curvemix.command()
 @flags.inputs
 @flags.listed("--group", metavar="COLUMNS", help="Participants, who get factors of their own.")
+@click.option("--no-group", is_flag=True, default=None, help="Take the curves as independent.")
 @flags.components
 @click.option("--chains", type=int, help="How many chains to run.")
 @click.option("--draws", type=int, help="Sweeps that each chain keeps.")

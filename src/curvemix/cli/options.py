@@ -130,10 +130,11 @@ def model_arguments(options: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     if "cyclic" in given:
         given["basis"] = Cyclic(given.get("basis"), period=given.pop("cyclic"))
-    if given.pop("no_cluster", False):
-        if "cluster" in given:
-            raise OptionError("Give --cluster or --no-cluster, not both.")
-        given["cluster"] = False
+    for units in ("cluster", "group"):
+        if given.pop(f"no_{units}", False):
+            if units in given:
+                raise OptionError(f"Give --{units} or --no-{units}, not both.")
+            given[units] = False
     if counts := given.get("n_components"):
         given["n_components"] = counts[0] if len(counts) == 1 else tuple(counts)
     return given

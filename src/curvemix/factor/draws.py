@@ -114,12 +114,12 @@ class FactorDraws:
 
     @property
     def eigenvalues(self) -> np.ndarray:
-        """Those of `covariance`, with the channels' integrals over time added together."""
+        """Those of the factors' part of `covariance`, with the channels' integrals added."""
         return self._eigen[0].copy()
 
     @property
     def eigenfunctions(self) -> np.ndarray:
-        """(component, channel, time) of `covariance`, each of unit L2 norm over all channels."""
+        """(component, channel, time) of the factors, each of unit L2 norm over all channels."""
         return self._eigen[1].reshape(-1, len(self.channels), len(self.grid)).copy()
 
     @property
@@ -158,4 +158,5 @@ class FactorDraws:
         root = covariance_root(self.model.coefficient_covariance())
         eigen, count = decompose(root, basis, self._weights), sum(self.model.ranks)
         functions = (basis @ eigen.loadings / np.sqrt(eigen.values)).T
-        return eigen.values[:count], functions[:count], float(eigen.values.sum())
+        left = self.model.remainder_variance(self.grid).ravel() @ self._weights
+        return eigen.values[:count], functions[:count], float(eigen.values.sum() + left)

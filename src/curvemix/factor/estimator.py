@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from curvemix.compare import require_r
 from curvemix.data import Curves
 from curvemix.factor.draws import reporting_times
 from curvemix.factor.fit import fit_factors
 from curvemix.factor.in_r import PACKAGES
 from curvemix.factor.options import GaussianPrior, PerChannel, Schedule, read_ranks
-from curvemix.factor.problem import build_problem
+from curvemix.factor.problem import build_problem, find_participants
 from curvemix.factor.result import FactorResult
 from curvemix.linalg.basis_choices import BasisChoice
 from curvemix.output.finish import estimator, finish
-from curvemix.terms import build_design, group_codes
+from curvemix.terms import build_design
 
 
 @estimator
@@ -25,7 +27,7 @@ def factor_model(
     data: Curves,
     *,
     n_components: int | tuple[int | None, int | None] | None = None,
-    group: str | Sequence[str] | None = None,
+    group: str | Sequence[str] | bool | None = None,
     basis: int | BasisChoice | None = None,
     grid: Any = None,
     noise_sd: PerChannel | None = None,
@@ -43,10 +45,11 @@ def factor_model(
     Args:
         formula: The channels, such as ``"x + y"``, and any covariates: ``"x + y ~ group"``.
         data: Curves. Each channel may have its own times, and be NaN at the others.
-        n_components: The number of factors; with `group`, one number for both levels or a pair
-            (between, within). By default it is chosen by held-out predictive density.
+        n_components: The number of factors; with participants, one number for both levels or a
+            pair (between, within). By default it is chosen by held-out predictive density.
         group: The column, or columns, naming participants, who then get factors of their own.
-            Without it, curves are independent.
+            By default, a repeating column named like a participant. False declares the curves
+            independent.
         basis: A number of cubic B-splines, or a basis such as ``Cyclic(period=1440)``.
         grid: Increasing times at which to report, which must cover the data. By default, up to 50.
         noise_sd: If known: a number, one per channel, or a dict by channel.
@@ -59,14 +62,17 @@ def factor_model(
     >>> factor_model("y ~ group", simulate.fosr().data, n_components=3).noise_sd_draws.shape
     (4, 1000, 1)
     """
-    ranks = read_ranks(n_components, 1 if group is None else 2)
     schedule = Schedule(chains, draws, warmup, seed)
     if compare_r:
         require_r(PACKAGES)
     start = perf_counter()
-    design = build_design(formula, data, needs=() if group is None else group)
-    groups = None if group is None else group_codes(design, group)[0]
-    problem = build_problem(design, groups, basis, prior, noise_sd)
+    named = () if group is None or isinstance(group, bool | np.bool_) else group
+    design = build_design(formula, data, needs=named)
+    units = find_participants(design, group)
+    problem = build_problem(design, units, basis, prior, noise_sd)
+    ranks = read_ranks(n_components, 1 if problem.sums.groups is None else 2)
     timeline = reporting_times(problem, grid)
     model = fit_factors(problem, ranks, schedule)
-    return finish(FactorResult(model, timeline, group, start), compare_r)
+    return finish(
+        FactorResult(model, timeline, units.name if units.found else named, start), compare_r
+    )

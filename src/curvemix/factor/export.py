@@ -23,9 +23,17 @@ def describe(result: FactorResult) -> list[str]:
     return [
         f"The model is a Bayesian factor model in {model.problem.basis}, with {count} factors "
         f"({rule}) shared by the channels, {priors}, and {noise} noise variances.",
+        *(
+            f"Channel {result.channels[d]} has a further smooth random curve, whose covariance "
+            "was estimated by maximum likelihood from the residuals of a pilot run."
+            for d in model.remainders
+        ),
         f"Participants were identified by {', '.join(result.group)}."
         if result.group
         else "Curves were taken as independent.",
+        "Coefficient curves were estimated by penalised least squares weighted by the fitted "
+        "covariance, with delete-one-unit jackknife errors (CR3) and Satterthwaite degrees of "
+        "freedom.",
         f"We ran {schedule.chains} Gibbs chains of {schedule.draws:,} draws after "
         f"{schedule.warmup:,} of warm-up, with seed {schedule.seed}.",
         "R-hat and effective sample sizes of the identified quantities "

@@ -7,12 +7,16 @@ from functools import partial
 import numpy as np
 
 from curvemix.errors import ModelError
+from curvemix.factor.gibbs.remainder import integrate_out
 from curvemix.factor.gibbs.sampler import Sampler
 from curvemix.factor.options import Schedule
 from curvemix.factor.problem import MOST_BYTES, MOST_COEFFICIENTS, Problem
 from curvemix.factor.ranks import choose_ranks
 from curvemix.factor.record import FactorModel
 from curvemix.progress import Progress
+
+# Sweeps discarded, and as many kept, to find the remainders. None is sought at a given noise SD.
+_PILOT = 30
 
 
 def fit_factors(
@@ -33,7 +37,13 @@ def fit_factors(
         if None in wanted:
             ranks, selection = choose_ranks(problem, wanted, limits, choosing, check_size)
         sampler = Sampler(problem.sums, problem.prior, ranks, schedule.chains, sampling, moves)
-        with Progress("Sampling", schedule.warmup + schedule.draws) as step:
+        pilot, remainders = _PILOT * (problem.prior.noise_variance is None), {}
+        with Progress("Sampling", 2 * pilot + schedule.warmup + schedule.draws) as step:
+            if pilot:
+                first = sampler.run(pilot, pilot, step=step)
+                remainders = FactorModel(problem, ranks, schedule, first, None).find_remainders()
+            if remainders:
+                sampler.observe(integrate_out(problem.sums, remainders))
             draws = sampler.run(schedule.warmup, schedule.draws, step=step)
         if not np.isfinite(draws.coefficients).all():
             raise np.linalg.LinAlgError
@@ -43,7 +53,7 @@ def fit_factors(
             "data's units, or use fewer components or a smaller basis=.",
             code="singular_sampler",
         ) from None
-    return FactorModel(problem, ranks, schedule, draws, selection)
+    return FactorModel(problem, ranks, schedule, draws, selection, remainders)
 
 
 def _limits(problem: Problem) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from curvemix.compare.distances import absolute_distance
 from curvemix.compare.locate import reference_file
 from curvemix.compare.pairs import Answer, Pair
 from curvemix.compare.patience import check_wait
+from curvemix.components.algebra.eigen import covariance_root
 from curvemix.errors import RError
 from curvemix.factor.gibbs.prior import owners
 from curvemix.factor.gibbs.sums import level_slices
@@ -30,8 +31,9 @@ _NOISE_REASON = (
 )
 _NOTES = (
     "Distances are the largest over times and entries, in posterior SDs.",
-    "R is given the basis, the ranks and the posterior's average smoothing, and searches for the "
-    "mean, loadings and noise itself. With few units, surplus components or a fixed prior, the "
+    "R is given the basis, the ranks, any remainder and the posterior's average smoothing, and "
+    "searches for the mean, loadings and noise itself. Covariances are the factors'. "
+    "With few units, surplus components or a fixed prior, the "
     "posterior can rightly lie further from the peak.",
 )
 
@@ -98,7 +100,9 @@ def _covariances(model: FactorModel) -> dict[str, str]:
 def _own(model: FactorModel) -> dict[str, np.ndarray]:
     t, rows = _times(model), np.eye(len(model.problem.design.columns))
     own = {"mean": np.stack([model.combination(row, t) for row in rows], axis=2)}
-    own |= {name: model.covariance_draws(t, level) for name, level in _covariances(model).items()}
+    own |= {
+        name: model.factor_covariance_draws(t, level) for name, level in _covariances(model).items()
+    }
     return own | (
         {"noise SD": model.noise_sd} if model.problem.prior.noise_variance is None else {}
     )
@@ -124,11 +128,21 @@ def _arguments(model: FactorModel) -> dict[str, Any]:
         sizes = (values * (turns * (shapes[:, level, level] @ turns)).sum(axis=1))[:, ::-1]
         penalty = precisions[:, level.start].T @ sizes / len(sizes)
         levels.append({"groups": groups + 1, "rank": float(sizes.shape[1]), "penalty": penalty})
+    y, basis = (y - problem.shift[channel]) / problem.scale[channel], problem.basis.evaluate(t)
+    for d, own in model.remainders.items():
+        # Points are multiplied by V^-1/2 = I - B F B', which leaves R white noise to fit.
+        root = covariance_root(own.covariance / own.noise_variance)
+        grams, rows = sums.grams[0, d].T, channel == d
+        values, turns = np.linalg.eigh(root.T @ grams @ root)
+        half = root @ turns / np.sqrt(1 + values + np.sqrt(1 + values))[:, None]
+        pulls = (basis[rows, None] @ (half @ half.mT)[curve[rows]])[:, 0]
+        y[rows] -= np.vecdot(pulls, sums.products[0, d].T[curve[rows]])
+        basis[rows] -= (pulls[:, None] @ grams[curve[rows]])[:, 0]
     return {
-        "y": (y - problem.shift[channel]) / problem.scale[channel],
+        "y": y,
         "curve": curve + 1,
         "channel": channel + 1,
-        "basis": problem.basis.evaluate(t),
+        "basis": basis,
         "x": sums.x.T,
         "mean_penalty": precisions[:, :p].mean(axis=0),
         "levels": levels,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from curvemix.factor.gibbs.borrowing import choose_ridge, shared_parts
-from curvemix.factor.gibbs.remainder import Remainder
+from curvemix.factor.gibbs.remainder import Remainder, integrate_out
 from curvemix.factor.gibbs.scores import Conditional
 from curvemix.factor.gibbs.sums import Sums
 from curvemix.factor.record import FactorModel
@@ -25,18 +25,17 @@ def predict_points(
     coefficients, remainders = model.draws.coefficients, dict(model.remainders if remainder else {})
     if remainders and len(problem.scale) > 1:
         coefficients, remainders = _temper(model)
-    grams, products, noises = sums.grams.copy(), sums.products.copy(), model.draws.variance.copy()
-    updates = {}
+    noises, fitted = model.draws.variance.copy(), problem.sums
     for d, own in remainders.items():
-        # Integrating out the remainder only shrinks the sums that the scores see.
-        gram, product = sums.grams[0, d].T, sums.products[0, d].T[..., None]
-        shrink, spread = own.condition(gram)
-        grams[0, d], products[0, d] = (shrink @ gram).T, (shrink @ product)[..., 0].T
         noises[..., d] = own.noise_variance
-        updates[d] = shrink, spread, spread @ product / own.noise_variance
-    shrunk = replace(sums, grams=grams, products=products)
+    for d, own in () if remainder else model.remainders.items():
+        total = np.vdot(own.covariance, fitted.grams[0, d].sum(axis=-1))
+        noises[..., d] += total / fitted.counts[0, d].sum()
+    shrunk = integrate_out(sums, remainders)
     mean, covariance = _coefficient_moments(model, shrunk, coefficients, noises)
-    for d, (shrink, spread, pull) in updates.items():
+    for d, own in remainders.items():
+        shrink, spread = own.condition(sums.curve_grams(d))
+        pull = spread @ sums.products[0, d].T[..., None] / own.noise_variance
         mean[d] = (shrink.mT @ mean[d, :, :, None] + pull)[..., 0]
         covariance[d] = shrink.mT @ covariance[d] @ shrink + spread
     estimate, variance = np.empty((2, len(mean), len(t)))

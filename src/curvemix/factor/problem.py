@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from curvemix.factor.gibbs.prior import Prior
 from curvemix.factor.gibbs.start import pooled_mean
 from curvemix.factor.gibbs.sums import Sums
 from curvemix.factor.options import GaussianPrior, PerChannel, per_channel
-from curvemix.linalg.bases import Basis, CyclicBasis, FourierBasis
-from curvemix.linalg.basis_choices import BasisChoice, PrincipalComponents, as_choice
+from curvemix.linalg.bases import Basis, Bins, CyclicBasis, FourierBasis, KnotSplines
+from curvemix.linalg.basis_choices import BasisChoice, PrincipalComponents, PSpline, as_choice
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.regressors import Regressors
 from curvemix.linalg.residuals import curve_grams, project_blocks
 from curvemix.linalg.spectrum import diagonalise
-from curvemix.terms import Design
+from curvemix.regression.resolution import default_breaks
+from curvemix.terms import Design, Units, find_units
 from curvemix.terms.standardise import Columns, standardise
 
 MOST_BYTES, MOST_COEFFICIENTS, MOST_CHOSEN = 2e9, 1500, 12
@@ -32,6 +34,7 @@ class Problem:
     """The sampler sees (y - shift) / scale in each channel, and standardised columns."""
 
     design: Design
+    units: Units
     basis: Basis
     periodic: bool
     span: tuple[float, float]
@@ -49,9 +52,28 @@ class Problem:
         return _rescaled(sums, self.scale)
 
 
+def find_participants(design: Design, group: str | Sequence[str] | bool | None) -> Units:
+    """The independent units, by the regression models' rule, which sees one channel at a time."""
+    _check_design(design)
+    for name in design.responses:
+        units = find_units(replace(design, responses=(name,)), group, "group")
+    if group is not None and not isinstance(group, bool | np.bool_):
+        check_repeats(units.codes)
+    return units
+
+
+def _groups(units: Units) -> np.ndarray | None:
+    """The participants, if enough of them have several curves to get factors of their own."""
+    try:
+        check_repeats(units.codes)
+    except ModelError:
+        return None
+    return units.codes
+
+
 def build_problem(
     design: Design,
-    groups: np.ndarray | None,
+    units: Units,
     basis: object,
     prior: GaussianPrior | None,
     noise_sd: PerChannel | None,
@@ -62,11 +84,11 @@ def build_problem(
         raise OptionError("The components are what is being estimated. Give another basis.")
     if not isinstance(prior, GaussianPrior | None):
         raise OptionError(f"prior is cm.GaussianPrior(mean_sd, loading_sd) or None, not {prior!r}.")
-    _check_design(design, groups)
+    groups = _groups(units)
     distinct, centres = zip(*(_survey(design, name, noise_sd) for name in channels), strict=True)
     times, (n, p) = np.unique(np.concatenate(distinct)), design.x.shape
     n_levels = 1 + (groups is not None)
-    functions = _choose_basis(design, choice, times, np.array(centres), n_levels)
+    functions = _choose_basis(design, units, choice, times, np.array(centres), n_levels)
     if (needed := _bytes(design, functions.size)) > MOST_BYTES:
         raise ModelError(
             f"{n:,} curves on {functions} need {needed / 1e9:.1f} GB; the limit is "
@@ -75,7 +97,10 @@ def build_problem(
         )
     periodic = isinstance(functions, CyclicBasis | FourierBasis)
     if prior is None:
-        spectrum = diagonalise(functions, np.linspace(times[0], times[-1], 10 * functions.size))
+        # Roughness is measured on the knots' own scale, on which a thin stretch is short.
+        ends = functions.breaks if isinstance(functions, KnotSplines) else times[[0, -1]]
+        even = np.linspace(0, len(ends) - 1, 10 * functions.size)
+        spectrum = diagonalise(functions, np.interp(even, np.arange(len(ends)), ends))
         functions, columns = spectrum.modes, standardise(design)
         scaled_prior = Prior.smoothing(spectrum.roughness, p, n_levels)
     else:
@@ -91,7 +116,9 @@ def build_problem(
         known = (per_channel("noise_sd", noise_sd, channels) / scale) ** 2
         scaled_prior = replace(scaled_prior, noise_variance=known)
     span, sums = (float(times[0]), float(times[-1])), _rescaled(sums, scale)
-    return Problem(design, functions, periodic, span, columns, shift, scale, sums, scaled_prior)
+    return Problem(
+        design, units, functions, periodic, span, columns, shift, scale, sums, scaled_prior
+    )
 
 
 def _bytes(design: Design, size: int) -> int:
@@ -99,16 +126,24 @@ def _bytes(design: Design, size: int) -> int:
 
 
 def _choose_basis(
-    design: Design, choice: BasisChoice, times: np.ndarray, centres: np.ndarray, n_levels: int
+    design: Design,
+    units: Units,
+    choice: BasisChoice,
+    times: np.ndarray,
+    centres: np.ndarray,
+    n_levels: int,
 ) -> Basis:
     """Unless its size was given, halve the knots' spacing while the mean has finer detail."""
     size = np.clip(8 + 1.2 * np.sqrt(design.counts.mean() / len(centres)), 10, 30)
-    basis = choice.on(times, max(4, min(round(size), len(times))))
+    on = _knots(design, units, choice, times)
+    size = max(4, min(round(size), len(times)))
+    basis = on(size)
     # Room is left for as many factors as the search might try.
     room = MOST_COEFFICIENTS // (design.x.shape[1] + n_levels * MOST_CHOSEN)
     some, columns = times[:: -(-len(times) // 2000)], standardise(design)
     while True:
-        finer = choice.on(times, max(4, min(2 * basis.size - 3, len(times), room)))
+        size = max(4, min(2 * size - 3, len(times), room))
+        finer = on(size)
         if not basis.size < finer.size <= room or _bytes(design, finer.size) > MOST_BYTES:
             return basis
         shift = centres * columns.unity.any()
@@ -119,7 +154,31 @@ def _choose_basis(
         basis = finer
 
 
-def _check_design(design: Design, groups: np.ndarray | None) -> None:
+def _knots(
+    design: Design, units: Units, choice: BasisChoice, times: np.ndarray
+) -> Callable[[int], Basis]:
+    """From a size to the user's basis; or, if that is open, one that follows times and units."""
+    if choice.k or not isinstance(choice, PSpline):
+        return partial(choice.on, times)
+    points = [design.observed_points(name)[:2] for name in design.responses]
+    curve, t = map(np.concatenate, zip(*points, strict=True))
+    # A curve counts once at a time, however many channels it has there.
+    curve, place = np.divmod(np.unique(curve * len(times) + np.searchsorted(times, t)), len(times))
+    counts, sizes = np.bincount(place), np.bincount(units.codes)
+
+    def presence(bins: Bins) -> np.ndarray:
+        seen = np.zeros((bins.size, units.count), bool)
+        seen[bins.index(times)[place], units.codes[curve]] = True
+        return seen
+
+    def on(size: int) -> Basis:
+        breaks = default_breaks(times, counts, size, sizes, presence)
+        return choice.on(times, size) if breaks is None else KnotSplines(breaks, choice.order)
+
+    return on
+
+
+def _check_design(design: Design) -> None:
     if design.random:
         raise FormulaError(
             "The formula gives only the mean, and takes no random terms. For participants, use "
@@ -136,8 +195,6 @@ def _check_design(design: Design, groups: np.ndarray | None) -> None:
             f"{n} curves are too few to estimate a covariance beside a mean of {p} columns: it "
             f"takes at least {p + 2}. Add curves, or use fewer terms."
         )
-    if groups is not None:
-        check_repeats(groups)
 
 
 def _survey(design: Design, name: str, noise_sd: object) -> tuple[np.ndarray, float]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from curvemix.factor.gibbs.remainder import Remainder, find_remainder
 from curvemix.factor.gibbs.sampler import State
 from curvemix.factor.gibbs.sums import level_slices
+from curvemix.factor.jackknife import Jackknife, jackknife
 from curvemix.factor.options import Schedule
 from curvemix.factor.problem import Problem
 
@@ -25,6 +27,8 @@ class FactorModel:
     schedule: Schedule
     draws: State
     selection: pd.DataFrame | None
+    remainders: dict[int, Remainder] = field(default_factory=dict)
+    """By channel, the smooth variation beside the factors, on which the draws are conditional."""
 
     @property
     def levels(self) -> dict[str, slice]:
@@ -40,20 +44,37 @@ class FactorModel:
         """(chain, draw, channel)"""
         return np.sqrt(self.draws.variance) * self.problem.scale
 
-    @cached_property
-    def remainders(self) -> dict[int, Remainder]:
-        """By channel, any smooth variation left in the residuals. None is sought at given noise."""
+    def find_remainders(self) -> dict[int, Remainder]:
+        """By channel, any smooth variation left in the residuals of these draws."""
         sums, found = self.problem.sums, {}
-        if self.problem.prior.noise_variance is not None:
-            return {}
         for d in range(len(self.problem.scale)):
             fitted = self.fitted(d, sum(self.ranks))
-            grams, products = np.ascontiguousarray(sums.grams[0, d].T), sums.products[0, d].T
+            grams, products = sums.curve_grams(d), sums.products[0, d].T
             left = products - (grams @ fitted[..., None])[..., 0]
             squares = sums.squares[0, d].sum() - np.vdot(fitted, products + left)
             points = sums.counts[0, d].sum()
             if squares > 1e-8 * points and (one := find_remainder(grams, left, squares, points)):
                 found[d] = one
+        return found
+
+    @cached_property
+    def jackknives(self) -> list[Jackknife]:
+        """For each channel, the weighted fit of the mean, and each unit's influence on it.
+
+        The weights take each basis function's variance and no correlations. Those were fitted to
+        the same units, and would hide from the jackknife the very errors that it is to measure.
+        """
+        problem, p = self.problem, len(self.problem.sums.x)
+        sums, found = replace(problem.sums, groups=problem.units.codes), []
+        strengths = 1 / (1 / self.draws.strengths[..., :p]).mean(axis=(0, 1))
+        squares = (self.draws.coefficients**2).mean(axis=(0, 1))
+        for d, noise in enumerate(self.draws.variance.mean(axis=(0, 1))):
+            between = squares[d, p : -self.ranks[-1]].sum(axis=0)
+            within = squares[d, -self.ranks[-1] :].sum(axis=0)
+            if d in self.remainders:
+                within += np.diag(self.remainders[d].covariance)
+            penalty = (strengths[d].T @ problem.prior.weights).ravel()
+            found.append(jackknife(sums, d, noise, np.diag(within), np.diag(between), penalty))
         return found
 
     def fitted(self, channel: int, n_factors: int) -> np.ndarray:
@@ -82,14 +103,33 @@ class FactorModel:
         """(chain, draw, factor, channel, time)"""
         return np.tensordot(self.loading_coefficients(level), self.problem.basis.evaluate(t).T, 1)
 
-    def covariance_draws(self, t: np.ndarray, level: str = "total") -> np.ndarray:
-        """(chain, draw, channel x time, channel x time)"""
+    def remainder_covariance(self, level: str = "total") -> np.ndarray:
+        """(channel, M, M) covariance of the remainders' coefficients, which belong to curves."""
+        scale, size = self.problem.scale, self.problem.basis.size
+        blocks = np.zeros((len(scale), size, size))
+        for d, own in self.remainders.items():
+            blocks[d] = own.covariance * scale[d] ** 2 * (level != "between")
+        return blocks
+
+    def remainder_variance(self, t: np.ndarray, level: str = "total") -> np.ndarray:
+        """(channel, time)"""
+        basis = self.problem.basis.evaluate(t)
+        return np.vecdot(basis @ self.remainder_covariance(level), basis)
+
+    def factor_covariance_draws(self, t: np.ndarray, level: str = "total") -> np.ndarray:
+        """(chain, draw, channel x time, channel x time), without the remainders."""
         loadings = self.loadings(t, level)
         loadings = loadings.reshape(*loadings.shape[:3], -1)
         return loadings.mT @ loadings
 
+    def covariance_draws(self, t: np.ndarray, level: str = "total") -> np.ndarray:
+        """(chain, draw, channel x time, channel x time)"""
+        basis, draws = self.problem.basis.evaluate(t), self.factor_covariance_draws(t, level)
+        draws += block_diag(*(basis @ self.remainder_covariance(level) @ basis.T))
+        return draws
+
     def coefficient_covariance(self, level: str = "total") -> np.ndarray:
-        """(channel x M, channel x M) posterior mean covariance of a curve's coefficients."""
+        """(channel x M, channel x M) posterior mean covariance that the factors give."""
         own = self.loading_coefficients(level)
         flat = own.reshape(-1, own[0, 0, 0].size)
         return flat.T @ flat / (own.shape[0] * own.shape[1])
@@ -97,4 +137,5 @@ class FactorModel:
     def covariance(self, t: np.ndarray, level: str = "total") -> np.ndarray:
         """The mean of `covariance_draws`, without forming them."""
         basis = np.kron(np.eye(len(self.problem.scale)), self.problem.basis.evaluate(t))
-        return basis @ self.coefficient_covariance(level) @ basis.T
+        total = self.coefficient_covariance(level) + block_diag(*self.remainder_covariance(level))
+        return basis @ total @ basis.T

@@ -44,11 +44,11 @@ class FactorResult(FactorTables, Result):
         self,
         model: FactorModel,
         timeline: Timeline,
-        group: str | Sequence[str] | None,
+        group: str | Sequence[str],
         started: float,
     ) -> None:
         self.model, self._timeline = model, timeline
-        self.group = [group] if isinstance(group, str) else list(group or ())
+        self.group = [group] if isinstance(group, str) else list(group)
         self.diagnostics = diagnose(model)
         """R-hat and bulk ESS of the mean, covariance and noise, at five times."""
         path = ("path",) if len(self.channels) > 1 else ()
@@ -83,7 +83,10 @@ class FactorResult(FactorTables, Result):
         posterior = {
             "mean": (self.mean_draws, ["channel", "time"]),
             "coefficient": (np.stack(terms, axis=2), ["term", "channel", "time"]),
-            "variance": ((loadings**2).sum(axis=2), ["channel", "time"]),
+            "variance": (
+                (loadings**2).sum(axis=2) + model.remainder_variance(self.grid),
+                ["channel", "time"],
+            ),
             "noise_sd": (self.noise_sd_draws, ["channel"]),
         }
         names = self.channels
@@ -170,22 +173,26 @@ class FactorResult(FactorTables, Result):
 
     def _sections(self) -> list[Section]:
         model, problem, schedule = self.model, self.model.problem, self.model.schedule
-        count = " between participants, ".join(map(str, model.ranks)) + " within" * bool(self.group)
+        count = " between participants, ".join(map(str, model.ranks)) + " within" * (
+            len(model.ranks) > 1
+        )
         how = "as asked" if self.selection is None else f"by {FOLDS}-fold held-out density"
         facts = {
             "Components": f"{count}, {how}",
             "Basis": str(problem.basis),
             "Prior": "fixed Gaussian" if problem.prior.rates is None else "learned smoothness",
             "Noise": "learned" if problem.prior.noise_variance is None else "given",
-            "Units": f"{len(problem.sums.first):,} participants, by {', '.join(self.group)}"
+            "Units": f"{problem.units.count:,} participants, by {', '.join(self.group)}"
+            + " (found by its name; group=False takes curves as independent)" * problem.units.found
             if self.group
             else "curves, taken as independent; give group= if a participant has several",
         }
         lower, upper = np.quantile(self.noise_sd_draws, [0.025, 0.975], axis=(0, 1))
+        variances = np.diag(self.covariance).reshape(len(lower), -1).mean(axis=1)
         channels = {
             "channel": self.channels,
             "points": problem.sums.counts[0].sum(axis=1).astype(int),
-            "curve_sd": np.sqrt(np.diag(self.covariance).reshape(len(lower), -1).mean(axis=1)),
+            "curve_sd": np.sqrt(variances),
             "noise_sd": self.noise_sd_draws.mean(axis=(0, 1)),
             "noise_lower": lower,
             "noise_upper": upper,
@@ -193,11 +200,11 @@ class FactorResult(FactorTables, Result):
         shares = self.eigenvalues / self._eigen[2]
         components = {"component": self.scores.columns, "eigenvalue": self.eigenvalues}
         notes = ["Limits are 95% credible."]
+        left = model.remainder_variance(self.grid).mean(axis=1) / variances
         notes += [
-            f"About {1 - own.noise_variance / model.draws.variance[..., d].mean():.0%} of the "
-            f"noise variance of {self.channels[d]} is smooth variation that the factors leave. "
-            "predict() allows for it; other intervals do not, and more components would help."
-            for d, own in model.remainders.items()
+            f"{left[d]:.1%} of the curves' variance in {self.channels[d]} is smooth variation that "
+            "the factors leave. It is modelled as a further random curve in that channel."
+            for d in model.remainders
         ]
         sections = [
             Section("Model", facts),
@@ -213,6 +220,7 @@ class FactorResult(FactorTables, Result):
                 average=("estimate", "mean"), share_of_times=("clear", "mean")
             )
             note = "share_of_times is the share of the grid at which the 95% band excludes zero."
+            note += " Its errors come from deleting one unit at a time."
             sections.append(Section("Coefficients", table=effects, notes=[note]))
         draws = f"{schedule.chains} chains x {schedule.draws:,}, after {schedule.warmup:,} warm-up"
         verdict = complaint(self.diagnostics) or "The chains agree."

@@ -13,7 +13,8 @@ from curvemix.data import Curves
 from curvemix.errors import DataError, check_choice, check_share, first_few
 from curvemix.factor.draws import FactorDraws
 from curvemix.factor.prediction import predict_points
-from curvemix.inference.max_t import t_quantile
+from curvemix.factor.record import FactorModel
+from curvemix.inference.max_t import pointwise_levels, t_quantile
 from curvemix.linalg.threads import one_thread_if_small
 from curvemix.output.labels import point_table
 from curvemix.terms.columns import Grouping, require_covariates
@@ -34,8 +35,32 @@ def draws_table(draws: np.ndarray, t: np.ndarray, level: float, **labels: str) -
     return pd.DataFrame({**labels, **columns})
 
 
+def jackknife_table(
+    model: FactorModel, weights: np.ndarray, channel: int, t: np.ndarray, level: float
+) -> dict[str, np.ndarray]:
+    """A weighted sum of the coefficient curves, with t limits that count the independent units."""
+    problem, fit = model.problem, model.jackknives[channel]
+    weights = weights @ problem.columns.transform
+
+    def maps(times: np.ndarray) -> np.ndarray:
+        return np.kron(weights * problem.scale[channel], problem.basis.evaluate(times))
+
+    # The band is for the whole curve, whichever times are reported.
+    whole = np.linspace(*problem.span, 5 * problem.basis.size)
+    vectors, sizes, _ = np.linalg.svd(fit.root(maps(whole)), full_matrices=False)
+    root = (vectors * sizes)[:, : problem.basis.size]
+    levels = pointwise_levels(root, float(np.median(fit.df(maps(whole)))), 1 - level)
+    own = maps(t)
+    estimate = own @ fit.coefficients + problem.shift[channel] * (weights @ problem.columns.unity)
+    se, df = np.linalg.norm(fit.root(own), axis=1), fit.df(own)
+    half, reach = (se * t_quantile(df, alpha) for alpha in (1 - level, np.interp(t, whole, levels)))
+    columns = {"t": t, "estimate": estimate, "se": se, "df": df}
+    columns |= {"lower": estimate - half, "median": estimate, "upper": estimate + half}
+    return columns | {"band_lower": estimate - reach, "band_upper": estimate + reach}
+
+
 class FactorTables(FactorDraws):
-    """In every table, `estimate` and `se` are the posterior mean and SD."""
+    """The tables of a fit."""
 
     group: list[str]
 
@@ -47,7 +72,8 @@ class FactorTables(FactorDraws):
     def table(self, grid: Any = None, level: float = 0.95, source: str = "total") -> pd.DataFrame:
         """Each channel's mean and variance, and each pair's covariance at the same time.
 
-        Variances are without noise. `source` is as in `covariance_at`.
+        `estimate` and `se` are the posterior mean and SD. Variances are without noise. `source`
+        is as in `covariance_at`.
         """
         check_choice("source", source, self.model.levels)
         t, names = self._timeline.read(grid), self.channels
@@ -63,25 +89,35 @@ class FactorTables(FactorDraws):
         ]
         for quantity, name, a, b in pairs:
             values = (loadings[:, :, :, a] * loadings[:, :, :, b]).sum(axis=2)
+            values += (a == b) * self.model.remainder_variance(t, source)[a]
             tables.append(draws_table(values, t, level, quantity=quantity, channel=name))
         return pd.concat(tables, ignore_index=True)
 
-    def coef(self, grid: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def coef(
+        self, grid: Any = None, level: float = 0.95, *, posterior: bool = False
+    ) -> pd.DataFrame:
         """The mean's coefficient curves, one row per term, channel and time.
 
-        `lower` and `upper` are pointwise credible limits. `band_lower` and `band_upper` hold one
-        term's whole curve in one channel.
+        `lower` and `upper` are pointwise limits. `band_lower` and `band_upper` hold one term's
+        whole curve in one channel. Errors come from deleting one participant at a time, or one
+        curve if those are independent. With `posterior`, the draws are summarised instead, which
+        is too confident if effects vary between participants.
         """
         weights = dict(zip(self.terms, np.eye(len(self.terms)), strict=True))
-        return self._curves(weights, grid, level)
+        return self._curves(weights, grid, level, posterior)
 
     def contrast(
-        self, contrast: str | Mapping[str, float], grid: Any = None, level: float = 0.95
+        self,
+        contrast: str | Mapping[str, float],
+        grid: Any = None,
+        level: float = 0.95,
+        *,
+        posterior: bool = False,
     ) -> pd.DataFrame:
         """A combination of coefficients, such as ``"group[T.b] - group[T.c]"``, as in `coef`."""
         weights = self.model.problem.design.contrast_vector(contrast)
         name = contrast if isinstance(contrast, str) else "contrast"
-        return self._curves({name: weights}, grid, level)
+        return self._curves({name: weights}, grid, level, posterior)
 
     @one_thread_if_small
     def predict(
@@ -101,7 +137,7 @@ class FactorTables(FactorDraws):
 
         If the factors leave smooth variation in a channel, which the summary reports, it is
         predicted too, and channels borrow from each other only as far as cross-validation
-        supports. ``remainder=False`` takes it for white noise, as the sampler does.
+        supports. ``remainder=False`` takes it for white noise.
         """
         check_share("level", level)
         problem, design = self.model.problem, self.model.problem.design
@@ -115,8 +151,12 @@ class FactorTables(FactorDraws):
                     f"channels {first_few(map(repr, self.channels))}. Rename them."
                 )
             self._timeline.check(np.array(new.domain), "new")
-            require_covariates(new, self.group)
-            groups = Grouping.of(new, self.group, rows).codes if self.group else None
+            # Participants that the user never named need not be named for new curves either.
+            unnamed = problem.units.found and problem.units.name not in new.covariates
+            groups = None
+            if len(self.model.ranks) > 1 and not unnamed:
+                require_covariates(new, self.group)
+                groups = Grouping.of(new, self.group, rows).codes
             sums = problem.sums_of(new, x, groups)
         curve, t = data.points()
         if grid is not None:
@@ -135,12 +175,18 @@ class FactorTables(FactorDraws):
         columns |= {"lower": estimate - half, "upper": estimate + half}
         return point_table(data, curve, columns)
 
-    def _curves(self, weights: Mapping[str, np.ndarray], grid: Any, level: float) -> pd.DataFrame:
+    @one_thread_if_small
+    def _curves(
+        self, weights: Mapping[str, np.ndarray], grid: Any, level: float, posterior: bool = False
+    ) -> pd.DataFrame:
+        check_share("level", level)
         t, tables = self._timeline.read(grid), []
         for term, row in weights.items():
-            draws = self.model.combination(row, t)
-            tables += [
-                draws_table(draws[:, :, d], t, level, term=term, channel=name)
-                for d, name in enumerate(self.channels)
-            ]
+            draws = self.model.combination(row, t) if posterior else None
+            for d, name in enumerate(self.channels):
+                if draws is None:
+                    columns = jackknife_table(self.model, row, d, t, level)
+                    tables.append(pd.DataFrame({"term": term, "channel": name, **columns}))
+                else:
+                    tables.append(draws_table(draws[:, :, d], t, level, term=term, channel=name))
         return pd.concat(tables, ignore_index=True)

@@ -113,14 +113,18 @@ def size_without_aliasing(
 
 
 def default_breaks(
-    sums: TimeSums, size: int, unit_sizes: np.ndarray, presence: Callable[[Bins], np.ndarray]
+    times: np.ndarray,
+    counts: np.ndarray,
+    size: int,
+    unit_sizes: np.ndarray,
+    presence: Callable[[Bins], np.ndarray],
 ) -> np.ndarray | None:
     """Breaks at quantiles of the observed times, merged until each span holds enough units.
 
-    None if even spans would do as well. `unit_sizes` counts each unit's curves, and `presence`
-    gives the (bin, unit) mask of those that have a point in each bin.
+    None if even spans would do as well. `counts` are the curves at each of the distinct `times`,
+    `unit_sizes` those of each unit, and `presence` gives the (bin, unit) mask of those seen.
     """
-    times, counts, least = sums.times, sums.counts, min(UNITS_PER_SPAN, len(unit_sizes) / 2)
+    least = min(UNITS_PER_SPAN, len(unit_sizes) / 2)
     # This many curves at one time cannot all belong to fewer units.
     ample = counts > np.sort(unit_sizes)[::-1][: int(np.ceil(least)) - 1].sum()
 

@@ -172,7 +172,7 @@ def _default_basis(
         counts = ones.moments(each(lambda pair: pair[0], design.points()), bins)[..., 0, 0]
         return (summing_matrix(units.codes, units.count, ones.scalars) @ counts.T).T > 0
 
-    breaks = default_breaks(sums, size, np.bincount(units.codes), presence)
+    breaks = default_breaks(sums.times, sums.counts, size, np.bincount(units.codes), presence)
     return choice.on(sums.times, size) if breaks is None else KnotSplines(breaks, choice.order)
 
 

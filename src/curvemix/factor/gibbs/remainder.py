@@ -1,14 +1,18 @@
 """Smooth variation that the factors leave behind, as an independent random curve in a channel.
 
 Taken for white noise, it would let a dense channel fix the scores far too exactly, and that error
-would be carried into every prediction of another channel or of a gap.
+would be carried into the mean, the loadings and every prediction. Its covariance is estimated once,
+as a multiple of the noise variance. Integrating it out then changes only the sampler's sums.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from curvemix.factor.gibbs.sums import Sums
 
 _STEPS = 30
 
@@ -28,20 +32,38 @@ class Remainder:
         return shrink, self.covariance @ shrink
 
 
+def integrate_out(sums: Sums, remainders: Mapping[int, Remainder]) -> Sums:
+    """B'V^-1 B, B'V^-1 y and y'V^-1 y, where V is the residuals' covariance over the noise's."""
+    grams, products, squares = sums.grams.copy(), sums.products.copy(), sums.squares.copy()
+    for d, own in remainders.items():
+        gram, product = sums.curve_grams(d), sums.products[0, d].T[..., None]
+        shrink, spread = own.condition(gram)
+        grams[0, d], products[0, d] = (shrink @ gram).T, (shrink @ product)[..., 0].T
+        squares[0, d] -= (product * (spread @ product)).sum(axis=(1, 2)) / own.noise_variance
+    return replace(sums, grams=grams, products=products, squares=squares)
+
+
 def find_remainder(
     grams: np.ndarray, products: np.ndarray, squares: float, count: float
 ) -> Remainder | None:
-    """Fit residuals' (curve, M, M) B'B and (curve, M) B'r by EM. None if AIC is against it."""
+    """Fit residuals' (curve, M, M) B'B and (curve, M) B'r by EM. None if AIC is against it.
+
+    One B'B may stand for all the curves.
+    """
     (n, size), white = products.shape, squares / count
-    remainder = Remainder(np.eye(size) * squares / np.einsum("nmm->", grams) / 2, white / 2)
+    copies = n / len(grams)
+    remainder = Remainder(
+        np.eye(size) * squares / copies / np.einsum("nmm->", grams) / 2, white / 2
+    )
     for _ in range(_STEPS):
         shrink, spread = remainder.condition(grams)
         noise = remainder.noise_variance
         curves = (spread @ products[..., None])[..., 0] / noise
         explained = np.vdot(curves, products)
-        second = spread + curves[:, :, None] * curves[:, None]
-        left = max(squares - 2 * explained + np.vdot(second, grams), 1e-9 * squares)
-        current, remainder = remainder, Remainder(second.sum(axis=0) / n, float(left / count))
+        fitted = np.vdot(curves, grams @ curves[..., None]) + copies * np.vdot(spread, grams)
+        left = max(squares - 2 * explained + fitted, 1e-9 * squares)
+        covariance = spread.mean(axis=0) + curves.T @ curves / n
+        current, remainder = remainder, Remainder(covariance, float(left / count))
     deviance = count * np.log(noise) + (squares - explained) / noise
-    gain = count * (np.log(white) + 1) - deviance + np.linalg.slogdet(shrink)[1].sum()
+    gain = count * (np.log(white) + 1) - deviance + copies * np.linalg.slogdet(shrink)[1].sum()
     return current if gain > size * (size + 1) else None

@@ -48,8 +48,8 @@ class Sampler:
         self._membership = np.eye(p + len(ranks))[self._owners]
         self._gamma_shapes = 1 + np.outer((prior.weights > 0).sum(1), self._membership.sum(0)) / 2
         self._pairs, pair = _packing(q)
-        self._cells, cell = _packing(size)
-        unpack = pair[:, None, :, None] * len(self._cells[0]) + cell[None, :, None, :]
+        self._cells, self._cell = _packing(size)
+        unpack = pair[:, None, :, None] * len(self._cells[0]) + self._cell[None, :, None, :]
         self._unpack = unpack.reshape(q * size, q * size)
         self._diagonal = np.flatnonzero(np.equal(*self._cells))
         self.observe(sums)
@@ -81,7 +81,8 @@ class Sampler:
     def observe(self, sums: Sums) -> None:
         """Condition on these data from now on. Their design must be the one given at first."""
         self.sums = sums
-        self._packed_grams = np.ascontiguousarray(sums.grams[:, :, *self._cells].mT)
+        grams = sums.grams if sums.common is None else sums.common[0][None, ..., None]
+        self._packed_grams = np.ascontiguousarray(grams[:, :, *self._cells].mT)
         self._squares, self._counts = sums.squares.sum(axis=-1), sums.counts.sum(axis=-1)
 
     def run(
@@ -125,7 +126,11 @@ class Sampler:
     def _draw_coefficients_and_noise(self) -> None:
         state, regressors, (first, second) = self.state, self._regressors, self._pairs
         batch, channels = state.variance.shape
-        pairs = (regressors[:, first] * regressors[:, second])[:, None]
+        if self.sums.common is None:
+            pairs = (regressors[:, first] * regressors[:, second])[:, None]
+        else:
+            weighted = regressors[:, None] * self.sums.common[1][:, :, None]
+            pairs = (weighted @ regressors[:, None].mT)[..., first, second, None]
         packed = pairs @ self._packed_grams
         linear = (regressors[:, None] @ self.sums.products.mT).reshape(batch, channels, -1)
         variance = state.variance[..., None]
@@ -136,9 +141,10 @@ class Sampler:
         state.coefficients[:] = drawn.reshape(state.coefficients.shape)
         if self.prior.noise_variance is not None:
             return
-        precision = packed.reshape(batch, channels, -1).take(self._unpack, axis=-1)
-        fitted = (precision @ drawn[..., None])[..., 0]
-        squares = self._squares + np.vecdot(drawn, fitted - 2 * linear)
+        own = state.coefficients
+        grams = packed.take(self._cell, axis=-1)
+        fitted = np.vecdot(own[:, :, first], (grams @ own[:, :, second, :, None])[..., 0])
+        squares = self._squares + fitted @ (1.0 + (first != second)) - 2 * np.vecdot(drawn, linear)
         # The floor keeps curves without noise from making the next precision singular.
         squares = np.maximum(squares, 1e-12 * self._squares + 1e-9 * self._counts)
         # A half-t is a mixture of inverse gammas: draw the mixing rate, then the variance.

@@ -22,9 +22,14 @@ class Conditional:
         batch, channels = variance.shape
         self.shared = total - ranks[-1]
         weighted = coefficients[:, :, p:] / variance[:, :, None, None]
-        half = weighted @ sums.grams.reshape(-1, channels, size, size * n)
-        half = half.reshape(batch, channels, total, size, n)
-        cross = (coefficients[:, :, None] @ half).sum(axis=1)
+        if sums.common is None:
+            half = weighted @ sums.grams.reshape(-1, channels, size, size * n)
+            half = half.reshape(batch, channels, total, size, n)
+            cross = (coefficients[:, :, None] @ half).sum(axis=1)
+        else:
+            grams, weights = sums.common
+            cross = (weighted @ grams @ coefficients.mT).reshape(batch, channels, -1).mT @ weights
+            cross = cross.reshape(batch, total, -1, n)
         # Each row holds the linear term, then the precision. Curves are innermost, for speed.
         system = np.empty((batch, total, 1 + total, n))
         system[:, :, 0] = (weighted @ sums.products).sum(axis=1)
@@ -50,7 +55,10 @@ class Conditional:
         """(batch, unit) log-likelihood of the observed values, with the scores integrated out."""
         sums, variance = self.sums, self.variance[..., None]
         mean = self.coefficients[:, :, : len(sums.x)].mT @ sums.x
-        smoothed = np.einsum("...mkn,...kn->...mn", sums.grams, mean)
+        if sums.common is None:
+            smoothed = np.einsum("...mkn,...kn->...mn", sums.grams, mean)
+        else:
+            smoothed = sums.common[0] @ mean * sums.common[1][:, :, None]
         squares = sums.squares + (mean * (smoothed - 2 * sums.products)).sum(axis=2)
         deviance = (squares / variance + sums.counts * np.log(2 * np.pi * variance)).sum(axis=1)
         deviance = sums.by_unit(deviance + _integral(self.curves, self.shared))

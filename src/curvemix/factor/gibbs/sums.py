@@ -48,6 +48,24 @@ class Sums:
         """One curve of each unit."""
         return self.order[self.starts]
 
+    @cached_property
+    def common(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """If a channel's curves share their times: its (channel, M, M) B'B, and (set, channel,
+        curve) weights that are 1, or 0 for an unobserved curve."""
+        seen = self.counts > 0
+        grams = self.grams[0, np.arange(seen.shape[1]), :, :, seen[0].argmax(axis=-1)]
+        same = all(
+            np.allclose(own, grams[..., None] * weights[:, None, None], 0, 1e-12 * grams.max())
+            for own, weights in zip(self.grams, seen, strict=True)
+        )
+        return (grams, seen.astype(float)) if same else None
+
+    def curve_grams(self, channel: int) -> np.ndarray:
+        """(curve, M, M) B'B in the first set, or (1, M, M) if all are the same."""
+        if self.common is not None and self.common[1][0, channel].all():
+            return self.common[0][[channel]]
+        return np.ascontiguousarray(self.grams[0, channel].T)
+
     def by_unit(self, values: np.ndarray) -> np.ndarray:
         """Add up the last axis, of curves, within units."""
         return np.add.reduceat(values.take(self.order, axis=-1), self.starts, axis=-1)
