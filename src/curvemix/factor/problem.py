@@ -17,7 +17,7 @@ from curvemix.factor.gibbs.start import pooled_mean
 from curvemix.factor.gibbs.sums import Sums
 from curvemix.factor.options import GaussianPrior, PerChannel, per_channel
 from curvemix.linalg.bases import Basis, Bins, CyclicBasis, FourierBasis, KnotSplines
-from curvemix.linalg.basis_choices import BasisChoice, PrincipalComponents, PSpline, as_choice
+from curvemix.linalg.basis_choices import PrincipalComponents, PSpline, as_choice
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.regressors import Regressors
 from curvemix.linalg.residuals import curve_grams, project_blocks
@@ -79,8 +79,8 @@ def build_problem(
     noise_sd: PerChannel | None,
 ) -> Problem:
     """Check the model, choose its basis, and pass over the curves."""
-    choice, channels = as_choice(basis), design.responses
-    if isinstance(choice, PrincipalComponents):
+    channels = design.responses
+    if isinstance(as_choice(basis), PrincipalComponents):
         raise OptionError("The components are what is being estimated. Give another basis.")
     if not isinstance(prior, GaussianPrior | None):
         raise OptionError(f"prior is cm.GaussianPrior(mean_sd, loading_sd) or None, not {prior!r}.")
@@ -88,7 +88,8 @@ def build_problem(
     distinct, centres = zip(*(_survey(design, name, noise_sd) for name in channels), strict=True)
     times, (n, p) = np.unique(np.concatenate(distinct)), design.x.shape
     n_levels = 1 + (groups is not None)
-    functions = _choose_basis(design, units, choice, times, np.array(centres), n_levels)
+    on = _knots(design, units, basis, times)
+    functions = _choose_basis(design, on, times, np.array(centres), n_levels)
     if (needed := _bytes(design, functions.size)) > MOST_BYTES:
         raise ModelError(
             f"{n:,} curves on {functions} need {needed / 1e9:.1f} GB; the limit is "
@@ -127,15 +128,13 @@ def _bytes(design: Design, size: int) -> int:
 
 def _choose_basis(
     design: Design,
-    units: Units,
-    choice: BasisChoice,
+    on: Callable[[int], Basis],
     times: np.ndarray,
     centres: np.ndarray,
     n_levels: int,
 ) -> Basis:
     """Unless its size was given, halve the knots' spacing while the mean has finer detail."""
     size = np.clip(8 + 1.2 * np.sqrt(design.counts.mean() / len(centres)), 10, 30)
-    on = _knots(design, units, choice, times)
     size = max(4, min(round(size), len(times)))
     basis = on(size)
     # Room is left for as many factors as the search might try.
@@ -155,11 +154,14 @@ def _choose_basis(
 
 
 def _knots(
-    design: Design, units: Units, choice: BasisChoice, times: np.ndarray
+    design: Design, units: Units, basis: object, times: np.ndarray
 ) -> Callable[[int], Basis]:
     """From a size to the user's basis; or, if that is open, one that follows times and units."""
+    choice = as_choice(basis)
     if choice.k or not isinstance(choice, PSpline):
         return partial(choice.on, times)
+    # Where units thin out, first differences let loadings level off, and not run on in a line.
+    order = 1 if basis is None else choice.order
     points = [design.observed_points(name)[:2] for name in design.responses]
     curve, t = map(np.concatenate, zip(*points, strict=True))
     # A curve counts once at a time, however many channels it has there.
@@ -173,7 +175,7 @@ def _knots(
 
     def on(size: int) -> Basis:
         breaks = default_breaks(times, counts, size, sizes, presence)
-        return choice.on(times, size) if breaks is None else KnotSplines(breaks, choice.order)
+        return choice.on(times, size) if breaks is None else KnotSplines(breaks, order)
 
     return on
 

@@ -1,0 +1,167 @@
+"""The factor model's units, jackknife, remainders and knots."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import linalg
+
+import curvemix as cm
+from curvemix.factor.gibbs.remainder import Remainder, find_remainder, integrate_out
+from curvemix.factor.gibbs.sampler import Sampler
+from curvemix.factor.gibbs.scores import Conditional
+from curvemix.factor.gibbs.sums import Sums
+from curvemix.factor.jackknife import jackknife
+from validation.calibration.factor_null import SHORT, simulated
+from validation.factor_prior import PriorStudy
+from validation.factor_scenarios import Scenario
+
+pytestmark = pytest.mark.filterwarnings("ignore:The chains have not mixed")
+
+T = np.linspace(0, 1, 20)
+
+
+def short(data, formula="x + y ~ z", **options):
+    return cm.factor_model(formula, data, **SHORT | {"n_components": 2} | options)
+
+
+def labelled(codes, name="subject"):
+    rng = np.random.default_rng(0)
+    y = rng.standard_normal((30, 1))[codes] * np.cos(T) + rng.normal(0, 0.3, (len(codes), len(T)))
+    return cm.Curves.from_arrays({"y": y}, T, covariates={name: codes})
+
+
+def test_participants_are_found_by_name():
+    data = simulated(np.random.default_rng(0), within=False)
+    found, named, none = (short(data, group=group) for group in (None, "subject", False))
+    pd.testing.assert_frame_equal(found.coef(), named.coef())
+    assert found.n_components == (2, 2) and "found by its name" in found.summary()
+    assert none.n_components == 2 and "taken as independent" in none.summary()
+    assert found.coef()["df"].max() < 12 < 100 < none.contrast("z")["df"].min()
+    unnamed = cm.Curves.from_covariates({"z": 1.0}, found.grid)
+    assert np.isfinite(found.predict(unnamed)["se"]).all()
+    with pytest.raises(cm.OptionError, match="group=False"):
+        short(data, group=True)
+
+
+def test_participants_with_few_repeats_are_units_without_factors():
+    fit = short(labelled(np.r_[0, np.arange(20)]), "y", n_components=1)
+    assert fit.n_components == 1 and "20 participants" in fit.summary()
+    assert len(fit.model.jackknives[0].influence) == 20
+
+
+def test_resemblance_in_any_channel_is_refused():
+    table = Scenario(n=20, trials=5).table(0).rename(columns={"subject": "batch"})
+    table["y"] = np.random.default_rng(0).standard_normal(len(table))
+    with pytest.raises(cm.ModelError, match='group="batch"'):
+        short(cm.Curves.from_long(table, "t", ["batch", "trial"]), "y + x")
+
+
+@pytest.mark.parametrize("within", [False, True])
+def test_bands_seldom_find_an_effect_that_is_not_there(within):
+    found = []
+    for seed in range(12):
+        band = short(simulated(np.random.default_rng(seed), within)).contrast("z")
+        clear = (band["band_lower"] > 0) | (band["band_upper"] < 0)
+        found += list(clear.groupby(band["channel"]).any())
+    # At 5%, more than 4 of 24 has a chance of 0.006.
+    assert sum(found) <= 4
+
+
+def test_bands_find_an_effect_whichever_times_are_reported():
+    fit = cm.factor_model("x + y ~ arm", Scenario(arms=True).curves(0), n_components=2, **SHORT)
+    band = fit.contrast("arm[T.b]")
+    assert (band["band_lower"] > 0).any()
+    some = fit.contrast("arm[T.b]", fit.grid[[7]])
+    np.testing.assert_allclose(some["band_lower"], band["band_lower"].iloc[[7, 57]])
+
+
+def test_the_jackknife_matches_refits_with_dense_matrices():
+    study = PriorStudy(np.random.default_rng(0), 1, (1, 1), n=18, points=4, size=5)
+    y, rows = study.values(study.unknowns()), study.rows[0, 1]
+    within, between, penalty = np.diag(1 / np.arange(1, 6)), 0.5 * np.eye(5), np.arange(1, 16) / 9
+    fit = jackknife(study.sums(y), 1, 0.3, within, between, penalty)
+    informations, linears = [], []
+    for curves in np.arange(18).reshape(6, 3):
+        x = np.vstack([np.kron(study.x[:, i], rows[i]) for i in curves])
+        shared, own = np.vstack(rows[curves]), rows[curves] @ within @ rows[curves].mT
+        covariance = shared @ between @ shared.T + linalg.block_diag(*own) + 0.3 * np.eye(12)
+        informations.append(x.T @ np.linalg.solve(covariance, x))
+        linears.append(x.T @ np.linalg.solve(covariance, y[0, 1, curves].ravel()))
+    total, linear = sum(informations) + np.diag(penalty), sum(linears)
+    np.testing.assert_allclose(fit.coefficients, np.linalg.solve(total, linear), atol=1e-9)
+    others = total - np.array(informations)
+    refits = np.linalg.solve(others, (linear - np.array(linears))[..., None])[..., 0]
+    np.testing.assert_allclose(fit.influence, fit.coefficients - refits, atol=1e-9)
+    contrast = np.cos(np.arange(15))
+    reach = np.linalg.solve(others, contrast)
+    pulls = np.einsum("gab,gb->ga", informations, reach)
+    gamma = np.diag(np.vecdot(pulls, reach)) - pulls @ np.linalg.solve(total, pulls.T)
+    assert fit.df(contrast[None])[0] == pytest.approx(np.trace(gamma) ** 2 / (gamma**2).sum())
+
+
+def test_a_level_held_by_one_participant_is_never_significant():
+    rng, subject = np.random.default_rng(0), np.arange(40) // 5
+    y = 5 * (subject == 0)[:, None] + rng.normal(0, 0.3, (8, 1))[subject]
+    y = y + rng.normal(0, 0.3, (40, len(T)))
+    covariates = {"subject": subject, "z": 1.0 * (subject == 0)}
+    data = cm.Curves.from_arrays({"y": y}, T, covariates=covariates)
+    assert (short(data, "y ~ z", n_components=1).contrast("z")["lower"] < 0).all()
+
+
+def test_integrating_out_a_remainder_matches_dense_matrices():
+    study = PriorStudy(np.random.default_rng(0), 1, (1,), n=3)
+    y, own = study.values(study.unknowns()), Remainder(0.5 * np.eye(6) + 0.2, 0.4)
+    sums, basis = integrate_out(study.sums(y), {1: own}), study.rows[0, 1, 2]
+    both = np.column_stack([basis, y[0, 1, 2]])
+    dense = both.T @ np.linalg.solve(np.eye(6) + basis @ own.covariance @ basis.T / 0.4, both)
+    np.testing.assert_allclose(sums.grams[0, 1, ..., 2], dense[:6, :6], atol=1e-10)
+    np.testing.assert_allclose(sums.products[0, 1, :, 2], dense[:6, 6], atol=1e-10)
+    assert sums.squares[0, 1, 2] == pytest.approx(dense[6, 6])
+
+
+def test_too_few_factors_leave_the_noise_and_the_variance_right():
+    scenario = Scenario(n=300, points=30, noise_sd=(0.1, 0.1))
+    fit = short(scenario.curves(0), "x + y", n_components=1, draws=100)
+    np.testing.assert_allclose(fit.noise_sd_draws.mean(axis=(0, 1)), 0.1, 0.05)
+    # A variance from 300 curves has an SD of 8%.
+    np.testing.assert_allclose(np.diag(fit.covariance), np.diag(scenario.covariance(fit.grid)), 0.3)
+    variance = fit.table().query("quantity == 'variance'")["estimate"]
+    np.testing.assert_allclose(variance, np.diag(fit.covariance))
+    np.testing.assert_allclose(fit.covariance_draws.mean(axis=(0, 1)), fit.covariance, atol=1e-12)
+
+
+def test_a_common_grid_changes_only_the_algorithm(monkeypatch):
+    problem = short(simulated(np.random.default_rng(0), True, 4, 3)).model.problem
+    kept = np.arange(12) % 3 != np.arange(2)[:, None]
+
+    def sweeps():
+        sums = replace(problem.sums).only(kept)
+        sampler = Sampler(sums, problem.prior, (1, 2), 2, np.random.default_rng(0))
+        sampler.run(3, 0)
+        state = sampler.state
+        density = Conditional(sums, state.coefficients, state.variance, (1, 2)).log_density()
+        own, products = replace(problem.sums), problem.sums.products[0, 0].T
+        left = find_remainder(own.curve_grams(0), products, own.squares[0, 0].sum(), 480)
+        return sums.common is None, (*state, density, left.covariance)
+
+    general, fast = sweeps()
+    assert not general
+    monkeypatch.setattr(Sums, "common", None)
+    for ours, theirs in zip(fast, sweeps()[1], strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-6, 1e-8)
+
+
+def test_knots_follow_the_units_and_bands_widen_where_they_thin_out():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(size=(150, 8)) * rng.exponential(size=(150, 1))
+    y = rng.standard_normal((150, 1)) + rng.normal(0, 0.5, t.shape)
+    table = pd.DataFrame({"curve": np.arange(1200) // 8, "t": t.ravel(), "y": y.ravel()})
+    data = cm.Curves.from_long(table, "t", "curve")
+    fit = short(data, "y", draws=200)
+    assert "knots that follow the data" in fit.summary()
+    assert np.diag(fit.covariance).max() < 3 * y.var()
+    widths = fit.coef().eval("band_upper - band_lower")
+    assert widths.iloc[-1] > widths.iloc[:25].max()
+    assert "knots that follow" not in short(data, "y", basis=8).summary()
