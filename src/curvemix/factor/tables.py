@@ -1,4 +1,4 @@
-"""Tables of posterior means, credible intervals and bands."""
+"""Tables of estimates, intervals and bands."""
 
 from __future__ import annotations
 
