@@ -82,6 +82,7 @@ def test_commands(run, line, shown):
         ('fit wide.csv "y ~ gruop"', 1, "Did you mean 'group'?"),
         ('fit wide.csv "y ~ (1 | subject)" --cluster subject', 1, "--cluster does not apply"),
         ("fit wide.csv y --cluster subject --no-cluster", 1, "not both"),
+        ("factor wide.csv y --group subject --no-group", 1, "not both"),
         ('fit wide.csv "y ~ (1 | subject)" --no-cluster', 1, "cluster does not apply"),
         ("fit wide.csv y --errors gls --family poisson", 1, "--errors gls is for"),
         ("fit wide.csv y ~ group", 2, "in quotes"),

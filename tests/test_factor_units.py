@@ -12,6 +12,7 @@ from curvemix.factor.gibbs.remainder import Remainder, find_remainder, integrate
 from curvemix.factor.gibbs.sampler import Sampler
 from curvemix.factor.gibbs.scores import Conditional
 from curvemix.factor.gibbs.sums import Sums
+from curvemix.factor.in_r import _arguments
 from curvemix.factor.jackknife import jackknife
 from validation.calibration.factor_null import SHORT, simulated
 from validation.factor_prior import PriorStudy
@@ -165,3 +166,14 @@ def test_knots_follow_the_units_and_bands_widen_where_they_thin_out():
     widths = fit.coef().eval("band_upper - band_lower")
     assert widths.iloc[-1] > widths.iloc[:25].max()
     assert "knots that follow" not in short(data, "y", basis=8).summary()
+
+
+def test_r_is_given_points_with_the_remainder_integrated_out():
+    model = short(Scenario(points=30, noise_sd=(0.1, 0.1)).curves(0), "x + y", n_components=1).model
+    given, sums = _arguments(model), integrate_out(model.problem.sums, model.remainders)
+    rows = (given["curve"] == 3) & (given["channel"] == 2)
+    basis, y = given["basis"][rows], given["y"][rows]
+    assert 1 in model.remainders
+    np.testing.assert_allclose(basis.T @ basis, sums.grams[0, 1, ..., 2], atol=1e-8)
+    np.testing.assert_allclose(basis.T @ y, sums.products[0, 1, :, 2], atol=1e-8)
+    assert y @ y == pytest.approx(sums.squares[0, 1, 2])

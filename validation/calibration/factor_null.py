@@ -1,7 +1,7 @@
 """How often the factor model's 95% band for a covariate without an effect leaves zero.
 
-The number of factors is chosen once for each cell, and chains are short, since the bands need
-only the posterior's means. Widths are compared with those of `fmm`, or without participants `fosr`.
+Chains are short, since the bands need only the posterior's means. Widths are compared with those
+of `fmm`, or without participants `fosr`.
 """
 
 import argparse
@@ -65,13 +65,13 @@ def width(table):
 
 
 def study(name, draw, random, options):
-    false, widths, ranks = [], [], None
+    false, widths, ranks = [], [], options.components or None
     with Progress(name, options.replicates) as step:
         for k in range(options.replicates):
             data = draw(np.random.default_rng([options.seed, k]))
             formula = f"{' + '.join(data.variables)} ~ z"
             fit = cm.factor_model(formula, data, n_components=ranks, seed=k, **SHORT)
-            ranks, bands = fit.n_components, fit.contrast("z")
+            bands = fit.contrast("z")
             clear = (bands["band_lower"] > 0) | (bands["band_upper"] < 0)
             false.append(clear.groupby(bands["channel"], sort=False).any())
             for channel in fit.channels if k < options.widths else ():
@@ -87,7 +87,7 @@ def study(name, draw, random, options):
     errors = np.sqrt(rates * (1 - rates) / len(false))
     shown = (f"{100 * rate:.1f} ± {100 * se:.1f}" for rate, se in zip(rates, errors, strict=True))
     met = rates.max() <= MOST_FALSE and ratio <= MOST_WIDTH
-    row = {"Cell": name, "Factors": str(ranks), "False bands": ", ".join(shown)}
+    row = {"Cell": name, "False bands": ", ".join(shown)}
     return row | {"Width": f"{ratio:.2f}", "Verdict": "met" if met else "MISSED"}
 
 
@@ -95,7 +95,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="part of a cell's name; by default, every cell")
     parser.add_argument("--replicates", type=positive, default=200, help="in each cell")
-    parser.add_argument("--widths", type=positive, default=10, help="replicates fitted by the peer")
+    parser.add_argument("--components", type=int, default=4, help="a level; 0 has them chosen")
+    parser.add_argument("--widths", type=positive, default=8, help="replicates fitted by the peer")
     parser.add_argument("--handwriting", help="a table of letter, drawing, ms, x and y")
     parser.add_argument("--pupil", help="PupillometryR's pupil_data, as a table")
     parser.add_argument("--seed", type=int, default=0)
