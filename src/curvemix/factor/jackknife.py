@@ -53,7 +53,7 @@ class Jackknife:
         reach = self.directions.mT @ (self.inverse @ maps.T).reshape(p, -1)
         reach = reach.reshape(units, -1, count)
         pulls = self.deleted @ reach
-        diagonal = np.vecdot(pulls, reach, axis=1)
+        diagonal = (pulls * reach).sum(axis=1)
         rows = self.directions @ pulls.reshape(units, self.directions.shape[2], -1)
         rows = rows.reshape(units, -1, count).transpose(2, 0, 1) @ np.linalg.cholesky(self.inverse)
         cross = rows @ rows.mT if units < rows.shape[2] else rows.mT @ rows
@@ -80,14 +80,14 @@ def jackknife(
     sizes, directions = np.linalg.eigh(by_unit(x.T[:, :, None] * x.T[:, None]))
     rank = max(int((sizes > 1e-12 * sizes[:, -1:]).sum(axis=1).max()), 1)
     directions = directions[..., -rank:]
-    rows = np.vecdot(directions[units], x.T[..., None], axis=1)
+    rows = np.vecdot(directions[units].mT, x.T[:, None])
 
     # Integrate out each curve's own variation, and then its unit's.
     grams, products = sums.grams[0, channel].T / noise, sums.products[0, channel].T / noise
     shrink = np.linalg.inv(add_diagonal(grams @ within, np.ones(size)))
     grams, products = shrink @ grams, (shrink @ products[..., None])[..., 0]
-    information = np.empty((count, rank, size, rank, size))
-    crossed = np.empty((count, rank, size, size))
+    information: np.ndarray = np.empty((count, rank, size, rank, size))
+    crossed: np.ndarray = np.empty((count, rank, size, size))
     for a in range(rank):
         crossed[:, a] = by_unit(rows[:, a, None, None] * grams)
         for b in range(a + 1):
