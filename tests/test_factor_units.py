@@ -143,7 +143,7 @@ def test_a_common_grid_changes_only_the_algorithm(monkeypatch):
         sampler.run(3, 0)
         state = sampler.state
         density = Conditional(sums, state.coefficients, state.variance, (1, 2)).log_density()
-        own, products = replace(problem.sums), problem.sums.products[0, 0].T
+        own, products = replace(problem.sums), problem.sums.products[0, 0].T[..., None]
         left = find_remainder(own.curve_grams(0), products, own.squares[0, 0].sum(), 480)
         return sums.common is None, (*state, density, left.covariance)
 

@@ -46,12 +46,14 @@ class FactorModel:
 
     def find_remainders(self) -> dict[int, Remainder]:
         """By channel, any smooth variation left in the residuals of these draws."""
-        sums, found = self.problem.sums, {}
+        sums, p, found = self.problem.sums, len(self.problem.sums.x), {}
         for d in range(len(self.problem.scale)):
-            fitted = self.fitted(d, sum(self.ranks))
-            grams, products = sums.curve_grams(d), sums.products[0, d].T
-            left = products - (grams @ fitted[..., None])[..., 0]
-            squares = sums.squares[0, d].sum() - np.vdot(fitted, products + left)
+            own = self.draws.coefficients[:, :, d]
+            curves = sums.x.T @ own[:, :, :p] + self.draws.scores.mT @ own[:, :, p:]
+            fitted = np.ascontiguousarray(np.moveaxis(curves.reshape(-1, *curves.shape[2:]), 0, -1))
+            grams, products = sums.curve_grams(d), sums.products[0, d].T[..., None]
+            left = products - grams @ fitted
+            squares = sums.squares[0, d].sum() - np.vdot(fitted, products + left) / fitted.shape[2]
             points = sums.counts[0, d].sum()
             if squares > 1e-8 * points and (one := find_remainder(grams, left, squares, points)):
                 found[d] = one

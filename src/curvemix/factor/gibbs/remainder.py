@@ -14,7 +14,8 @@ import numpy as np
 
 from curvemix.factor.gibbs.sums import Sums
 
-_STEPS = 30
+# EM nears a variance of zero slowly, and what it leaves there is taken from the noise.
+_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,24 +47,23 @@ def integrate_out(sums: Sums, remainders: Mapping[int, Remainder]) -> Sums:
 def find_remainder(
     grams: np.ndarray, products: np.ndarray, squares: float, count: float
 ) -> Remainder | None:
-    """Fit residuals' (curve, M, M) B'B and (curve, M) B'r by EM. None if AIC is against it.
+    """Fit draws of the residuals by EM. None if AIC is against it.
 
-    One B'B may stand for all the curves.
+    `grams` are (curve, M, M) B'B, or one for all, and `products` (curve, M, draw) B'r. Residuals of
+    the posterior mean would not do: they lack the noise that the factors absorbed.
     """
-    (n, size), white = products.shape, squares / count
+    (n, size, draws), white = products.shape, squares / count
     copies = n / len(grams)
-    remainder = Remainder(
-        np.eye(size) * squares / copies / np.einsum("nmm->", grams) / 2, white / 2
-    )
+    scatter = (products @ products.mT).reshape(len(grams), -1, size, size).mean(axis=1) / draws
+    start = squares / copies / np.einsum("nmm->", grams) / 2
+    remainder = Remainder(np.eye(size) * start, white / 2)
     for _ in range(_STEPS):
         shrink, spread = remainder.condition(grams)
         noise = remainder.noise_variance
-        curves = (spread @ products[..., None])[..., 0] / noise
-        explained = np.vdot(curves, products)
-        fitted = np.vdot(curves, grams @ curves[..., None]) + copies * np.vdot(spread, grams)
-        left = max(squares - 2 * explained + fitted, 1e-9 * squares)
-        covariance = spread.mean(axis=0) + curves.T @ curves / n
-        current, remainder = remainder, Remainder(covariance, float(left / count))
+        explained = copies * np.vdot(spread, scatter) / noise
+        second = spread + spread @ scatter @ spread / noise**2
+        left = max(squares - 2 * explained + copies * np.vdot(second, grams), 1e-9 * squares)
+        current, remainder = remainder, Remainder(second.mean(axis=0), float(left / count))
     deviance = count * np.log(noise) + (squares - explained) / noise
     gain = count * (np.log(white) + 1) - deviance + copies * np.linalg.slogdet(shrink)[1].sum()
     return current if gain > size * (size + 1) else None
