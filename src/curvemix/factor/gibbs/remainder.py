@@ -1,16 +1,21 @@
 """Smooth variation that the factors leave behind, as an independent random curve in a channel.
 
 Taken for white noise, it would let a dense channel fix the scores far too exactly, and that error
-would be carried into every prediction of another channel or of a gap.
+would be carried into the mean, the loadings and every prediction. Its covariance is estimated once,
+as a multiple of the noise variance. Integrating it out then changes only the sampler's sums.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-_STEPS = 30
+from curvemix.factor.gibbs.sums import Sums
+
+# EM nears a variance of zero slowly, and what it leaves there is taken from the noise.
+_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,20 +33,37 @@ class Remainder:
         return shrink, self.covariance @ shrink
 
 
+def integrate_out(sums: Sums, remainders: Mapping[int, Remainder]) -> Sums:
+    """B'V^-1 B, B'V^-1 y and y'V^-1 y, where V is the residuals' covariance over the noise's."""
+    grams, products, squares = sums.grams.copy(), sums.products.copy(), sums.squares.copy()
+    for d, own in remainders.items():
+        gram, product = sums.curve_grams(d), sums.products[0, d].T[..., None]
+        shrink, spread = own.condition(gram)
+        grams[0, d], products[0, d] = (shrink @ gram).T, (shrink @ product)[..., 0].T
+        squares[0, d] -= (product * (spread @ product)).sum(axis=(1, 2)) / own.noise_variance
+    return replace(sums, grams=grams, products=products, squares=squares)
+
+
 def find_remainder(
     grams: np.ndarray, products: np.ndarray, squares: float, count: float
 ) -> Remainder | None:
-    """Fit residuals' (curve, M, M) B'B and (curve, M) B'r by EM. None if AIC is against it."""
-    (n, size), white = products.shape, squares / count
-    remainder = Remainder(np.eye(size) * squares / np.einsum("nmm->", grams) / 2, white / 2)
+    """Fit draws of the residuals by EM. None if AIC is against it.
+
+    `grams` are (curve, M, M) B'B, or one for all, and `products` (curve, M, draw) B'r. Residuals of
+    the posterior mean would not do: they lack the noise that the factors absorbed.
+    """
+    (n, size, draws), white = products.shape, squares / count
+    copies = n / len(grams)
+    scatter = (products @ products.mT).reshape(len(grams), -1, size, size).mean(axis=1) / draws
+    start = squares / copies / np.einsum("nmm->", grams) / 2
+    remainder = Remainder(np.eye(size) * start, white / 2)
     for _ in range(_STEPS):
         shrink, spread = remainder.condition(grams)
         noise = remainder.noise_variance
-        curves = (spread @ products[..., None])[..., 0] / noise
-        explained = np.vdot(curves, products)
-        second = spread + curves[:, :, None] * curves[:, None]
-        left = max(squares - 2 * explained + np.vdot(second, grams), 1e-9 * squares)
-        current, remainder = remainder, Remainder(second.sum(axis=0) / n, float(left / count))
+        explained = copies * np.vdot(spread, scatter) / noise
+        second = spread + spread @ scatter @ spread / noise**2
+        left = max(squares - 2 * explained + copies * np.vdot(second, grams), 1e-9 * squares)
+        current, remainder = remainder, Remainder(second.mean(axis=0), float(left / count))
     deviance = count * np.log(noise) + (squares - explained) / noise
-    gain = count * (np.log(white) + 1) - deviance + np.linalg.slogdet(shrink)[1].sum()
+    gain = count * (np.log(white) + 1) - deviance + copies * np.linalg.slogdet(shrink)[1].sum()
     return current if gain > size * (size + 1) else None
