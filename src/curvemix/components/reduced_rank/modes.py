@@ -44,7 +44,8 @@ def find_modes(inputs: Inputs, by_time: TimeSums, size: int) -> Modes:
 
     if choice.k or not isinstance(choice, PSpline):
         return _seen(choice.on(times, size), times)
-    if (breaks := default_breaks(by_time, size, np.bincount(units), presence)) is None:
+    breaks = default_breaks(by_time.times, by_time.counts, size, np.bincount(units), presence)
+    if breaks is None:
         return _seen(choice.on(times, size), times)
     # The hair keeps rounding from cutting a span of exactly that length.
     longest = (1 + 1e-9) * np.ptp(breaks) / min(size, _SPANS)
