@@ -209,3 +209,9 @@ def test_a_large_step_in_a_mixed_model_is_not_found_before_it():
         return fit.test("x", window=(0, 0.49)).p_value <= 0.05
 
     assert_rare(errs)
+
+
+def test_many_curves_do_not_enlarge_the_basis_for_a_smooth_spread():
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 200)
+    y = np.outer(rng.normal(0, 2, 20_000), np.sin(6 * np.pi * t)) + rng.normal(size=(20_000, 200))
+    assert cm.fosr("y", on_grid(t, y, x=np.zeros(20_000))).model.fit.basis.size == 30

@@ -18,6 +18,8 @@ _OCTAVES = np.array([20, 30, 45, 68, 100, 150, 200])
 _MATERIAL = 0.3
 # ... and stands this many standard deviations above the noise at its own frequencies.
 _LOCALISED = 5.0
+# Detail in the response's spread counts from this share of the curves' SD.
+_SPREAD_SHARE = 0.1
 # A span between knots holds this many units, or half of all, so that no curve is fitted alone.
 UNITS_PER_SPAN = 8
 
@@ -71,8 +73,10 @@ def size_for_any_formula(sums: TimeSums, unity: np.ndarray, n_curves: int, discr
     alone = replace(sums, xx=(sums.xx @ unity @ unity)[:, None, None], xy=sums.xy @ unity[:, None])
     mean, se, spread = _pointwise_estimates(alone, n_curves)
     size = _sizes(mean, se, discrete)[0]
-    # An effect that averages out over the curves still raises their spread.
-    return size if discrete else max(size, int(_sizes(spread, se, False)[1][0]))
+    # An effect that averages out over the curves still raises their spread. The spread is not
+    # itself estimated, so its detail is weighed against the curves' SD, however many they are.
+    scale = se * np.sqrt(n_curves) * _SPREAD_SHARE / _MATERIAL
+    return size if discrete else max(size, int(_sizes(spread, scale, False)[1][0]))
 
 
 def _pointwise_estimates(sums: TimeSums, n_curves: int) -> tuple[np.ndarray, ...]:
