@@ -138,3 +138,12 @@ def test_lmer_on_raw_columns_and_raw_splines(fixed, bar, reml):
     assert curve_distance(fit.covariance["subject"].matrix, r["covariances"][0]) < 1e-3
     blups = (r["effects"][0] @ b_splines(t, 4).T).ravel()
     assert curve_distance(fit.random_effects(t)["estimate"], blups) < 1e-3
+
+
+@pytest.mark.live_r
+def test_a_fit_that_fills_its_gaps_is_judged_against_the_observed_points(monkeypatch):
+    monkeypatch.setattr("curvemix.regression.mixed.structure._DIRECT_WORK", 0)
+    data = cm.simulate.fmm(n_subjects=20, n_trials=6, n_points=32, missing=0.2).data
+    fit = cm.fmm("y ~ condition + (1 | subject)", data, basis=8, compare_r=True)
+    verdicts = {row.quantity: row.verdict for row in fit.comparison.rows}
+    assert verdicts["GLS coefficients, gaps filled"] == verdicts["REML criterion"] == "agrees"
