@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -26,10 +27,11 @@ from curvemix.regression.mixed.parts import CompletePart, GeneralPart, Part
 from curvemix.regression.mixed.streaming import participants_in_pieces
 from curvemix.regression.mixed.structure import Structure
 from curvemix.regression.problem import Problem
+from curvemix.regression.resolution import SMALLEST
 
 _TABLE_POINTS = 256
 # As many as the default basis has, so that there the ratio is exact.
-_SMOOTH_MODES = 30
+_SMOOTH_MODES = SMALLEST
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,14 @@ class Enlargement:
             local = np.tensordot(windows / splines.sum(axis=0)[:, None], by_window, 1)
         return cls(modes.matrix, local, smooth, problem.equations.active)
 
+    @cached_property
+    def _from_splines(self) -> np.ndarray:
+        return np.linalg.inv(self.modes).T
+
     def __call__(self, influence: np.ndarray) -> np.ndarray:
         """Take (unit, p, K) influence curves of the completed curves to the observed points'."""
         local = self.local @ np.ascontiguousarray((influence @ self.modes.T).T)
-        enlarged = np.ascontiguousarray(local.T) @ np.linalg.inv(self.modes).T
+        enlarged = np.ascontiguousarray(local.T) @ self._from_splines
         leading = influence[..., :_SMOOTH_MODES]
         exact = leading.reshape(len(leading), -1) @ self.smooth.T
         enlarged[..., :_SMOOTH_MODES] = exact.reshape(leading.shape)
@@ -95,7 +101,7 @@ def _in_windows(
 
     # Where a group has no curve at all, its random curve is predicted too. That informs what
     # differs between groups: the part of the information that does not grow with the precision.
-    known = information(precision)
+    known = of_curves = information(precision)
     for tier, spectrum in zip(structure.tiers[:-1], spectra, strict=False):
         members = summing_matrix(tier.codes, tier.n_levels, np.ones((n, 1)))
         absent = members @ counts.T == 0
@@ -106,7 +112,7 @@ def _in_windows(
             share = (shares.sum(axis=0) / np.maximum(absent.sum(axis=0), 1))[:, None, None]
             without = information(precision * ~lost)
             once, twice = (information(np.where(lost, k * whole, precision)) for k in (1, 2))
-            within = information(precision * (1 + lost)) - information(precision)
+            within = information(precision * (1 + lost)) - of_curves
             known = without + within + share * (2 * once - twice - without)
     return ridge_inverse(known) @ information(whole)
 
@@ -156,7 +162,7 @@ def unseen_variance(
     It is that of the model for one number a curve, with the tiers' `averages` as covariances.
     """
     hats, n = Hats(problem.support.nodes), len(problem.design.rows)
-    counts = curve_moments(problem, Regressors(np.ones((n, 1)), np.zeros(1, int), np.eye(1)), hats)
+    counts = curve_moments(problem, Regressors.plain(np.ones((n, 1))), hats)
     seen = counts[..., 0, 0].T / hats.project(problem.times, np.ones((1, len(problem.times))))
     residual, total = 1 + averages[-1][0, 0], np.zeros((len(queries[0].codes), hats.size))
     for tier, query, covariance in zip(structure.tiers[:-1], queries, averages, strict=False):
