@@ -97,7 +97,8 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         sizes = _sizes(inputs, len(times))
         for size in sizes:
             set_up = partial(_set_up, inputs, columns, by_time, size, shift, scale)
-            frame, sums, found, process = _search(set_up, least, step)
+            spread = partial(_with_spread, inputs, columns, shift, scale)
+            frame, sums, found, process = _search(set_up, spread, least, step)
             found = finished(found, step)
             resolved = _is_resolved(found.solution, len(times))
             if resolved or _misfit(found.solution) > _MISFIT or _is_full(found.solution):
@@ -119,7 +120,6 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
     modes, problem = frame.basis, posterior.problem
     levels = solution.levels[-inputs.n_levels :]
     noise = posterior.noise * scale**2
-    coefficients = scale * posterior.coefficients + np.outer(shift * columns.unity, frame.constant)
     at_optimum = [padded(level.loadings * _is_nonzero(level), modes.size) for level in levels]
     details = LikelihoodFit(
         size,
@@ -147,7 +147,7 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         inputs,
         "likelihood",
         times,
-        Mean(modes, columns.transform @ coefficients),
+        _mean(columns, shift, scale, frame, posterior),
         modes,
         tuple(noise * root @ root.T for root in roots),
         tuple(_reported(inputs, index, root, modes, times) for index, root in enumerate(roots)),
@@ -162,6 +162,7 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
 
 def _search(
     set_up: Callable[[Spread | None], tuple[Modes, Problem, Posterior]],
+    with_spread: Callable[[Modes, Process, Posterior, np.ndarray], Process],
     least: Sequence[int | None],
     step: Callable[[], None],
 ) -> tuple[Modes, CurveSums, Search, Process | None]:
@@ -170,11 +171,34 @@ def _search(
     if modes.reach is None:
         start = first_levels(problem, pooled, least)
         return modes, problem.sums, search(problem, start, least, step), None
-    process = first_process(problem, pooled, Process.beside(modes), least[0])
-    if len(process.changes):
+    process = first_process(
+        problem, pooled, Process.beside(modes), least[0], partial(with_spread, modes)
+    )
+    if process.has_spread:
         modes, problem, pooled = set_up(process.spread_at)
         process = replace(process, projector=Process.beside(modes).projector)
     return modes, problem.sums, *search_with_process(problem, pooled, process, least, step)
+
+
+def _mean(columns: Columns, shift: float, scale: float, modes: Modes, fit: Posterior) -> Mean:
+    coefficients = scale * fit.coefficients + np.outer(shift * columns.unity, modes.constant)
+    return Mean(modes.basis, columns.transform @ coefficients)
+
+
+def _with_spread(
+    inputs: Inputs,
+    columns: Columns,
+    shift: float,
+    scale: float,
+    modes: Modes,
+    process: Process,
+    fit: Posterior,
+    shared: np.ndarray,
+) -> Process:
+    """About the mean of `fit`, and beside the participants' `shared` loadings."""
+    residuals = _mean(columns, shift, scale, modes, fit).residuals(inputs.blocks(), inputs.design.x)
+    between = ((modes.basis.evaluate(process.middles) @ shared) ** 2).sum(axis=1)
+    return process.with_spread(residuals, inputs.units, fit.noise * scale**2 * (1 + between))
 
 
 def _with_process(

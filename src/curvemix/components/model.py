@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from curvemix.components.reach import Reach, unit_ends
 from curvemix.linalg.bases import Basis
 from curvemix.linalg.basis_choices import BasisChoice, PSpline
 from curvemix.linalg.blocks import Block
@@ -63,6 +64,14 @@ class Inputs:
         """The distinct times at which something was observed, and how often."""
         sums = sum_by_time(self.blocks(), np.ones((len(self.design.rows), 1)), 0.0)
         return sums.times, sums.counts
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, ...]:
+        return (unit_ends(self.blocks(), self.units, self.time_counts[0]),)
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.ends)
 
     def level(self) -> float:
         """A value near the response, which keeps a large offset out of sums of squares."""

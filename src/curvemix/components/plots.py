@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curvemix.errors import OptionError
+from curvemix.plotting.bands import shade_unclaimed
 from curvemix.plotting.panels import add_colour_bar, add_legend, panels
 from curvemix.plotting.style import MOST_DOTS, PALETTE, Colors, Where, colour_map, pick
 
@@ -31,6 +32,7 @@ def shift_styles(colors: Colors) -> dict[str, tuple[int, dict[str, Any]]]:
 
 def plot_components(
     t: np.ndarray,
+    estimable: np.ndarray,
     mean: np.ndarray,
     shifts: Mapping[str, np.ndarray],
     labels: tuple[str, str],
@@ -48,9 +50,15 @@ def plot_components(
             for name, (sign, style) in styles.items()
             if shifts or not sign
         }
+        shaded = shade_unclaimed(own, t, estimable)
         own.margins(x=0)
-    add_legend(figure, handles, ax)
+    add_legend(figure, handles | shaded, ax)
     return figure
+
+
+def claimed(surface: np.ndarray, estimable: np.ndarray) -> np.ndarray:
+    """A covariance, with NaN unless both times are estimable."""
+    return np.where(np.outer(estimable, estimable), surface, np.nan)
 
 
 def plot_scree(shares: Mapping[str, np.ndarray], ax: Where, colors: Colors) -> Figure:

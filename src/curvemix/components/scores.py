@@ -95,11 +95,15 @@ class Components:
 
     def covariance(self, level: int, t: np.ndarray) -> np.ndarray:
         """(time, time): a level's whole covariance."""
+        root = self.root(level, t)
+        return np.asarray(root @ root.T)
+
+    def root(self, level: int, t: np.ndarray) -> np.ndarray:
+        """(time, R) of that covariance."""
         root = self.levels[level].loadings
         if level == len(self.levels) - 1:
             root = np.hstack([root, self.beyond])
-        values = spanned(self.model.basis, root).evaluate(t)
-        return np.asarray(values @ values.T)
+        return spanned(self.model.basis, root).evaluate(t)
 
     def eigenfunctions(self, level: int, t: np.ndarray) -> np.ndarray:
         """(component, time): those that are reported."""

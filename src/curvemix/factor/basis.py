@@ -58,12 +58,12 @@ def choose_basis(
 def _knots(
     design: Design, units: Units, basis: object, times: np.ndarray
 ) -> Callable[[int], tuple[Basis, bool]]:
-    """From a size to the user's basis; or, if that is open, one that follows times and units."""
+    """From a size to the user's basis. Knots follow the units if it is open or they thin out."""
     choice = as_choice(basis)
-    if choice.k or not isinstance(choice, PSpline):
+    if not isinstance(choice, PSpline):
         return lambda size: (choice.on(times, size), False)
     # Where units thin out, first differences let loadings level off, and not run on in a line.
-    order = 1 if basis is None else choice.order
+    order = choice.order if isinstance(basis, PSpline) else 1
     points = [design.observed_points(name)[:2] for name in design.responses]
     curve, t = map(np.concatenate, zip(*points, strict=True))
     # A curve counts once at a time, however many channels it has there.
@@ -76,6 +76,7 @@ def _knots(
         return seen
 
     def on(size: int) -> tuple[Basis, bool]:
+        size = choice.k or size
         breaks = default_breaks(times, counts, size, sizes, presence)
         if breaks is None:
             return choice.on(times, size), False
@@ -83,6 +84,8 @@ def _knots(
         finer = subdivided(breaks, (1 + 1e-9) * np.ptp(breaks) / min(size, THIN_SPANS))
         seen = presence(Bins(finer[:-1])).sum(axis=1)
         thin = bool(seen[[0, -1]].min() < seen.max() / 2)
+        if choice.k and not thin:
+            return choice.on(times, size), False
         return KnotSplines(finer if thin else breaks, order), thin
 
     return on

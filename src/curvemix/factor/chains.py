@@ -17,7 +17,7 @@ from curvemix.factor.remainder import Remainder, integrate_out
 from curvemix.factor.thinning import ChannelProcess
 from curvemix.progress import Progress
 
-# Sweeps discarded, and as many kept, to find the remainders. None is sought at a given noise SD.
+# Sweeps discarded, and as many kept, to find the remainders. At a given noise SD, only a process.
 _PILOT = 30
 # A process is fitted first, and so holds variance that is the factors'. Each refit after a pilot
 # run about halves that, so these leave about a sixteenth.
@@ -39,7 +39,7 @@ def fit_factors(
     check_size = partial(_check_size, problem, schedule)
     check_size(ranks)
     learned = problem.prior.noise_variance is None
-    channels = range(len(problem.scale) if learned and problem.thins_out else 0)
+    channels = range(len(problem.scale) if problem.thins_out else 0)
     processes = [ChannelProcess(problem, d) for d in channels]
     turns = _REFITS if processes else int(learned)
 
@@ -78,11 +78,11 @@ def _fit_processes(
     processes: list[ChannelProcess], pilot: FactorModel, beside_factors: bool = True
 ) -> dict[int, Remainder]:
     """Each channel's process, about the pilot's mean and participants."""
-    factors = pilot.curve_factor_covariances() * beside_factors
-    return {
-        d: process.fit(pilot.fitted(d, sum(pilot.ranks[:-1])), factors[d])
-        for d, process in enumerate(processes)
-    }
+    factors, found = pilot.curve_factor_covariances(), {}
+    for d, process in enumerate(processes):
+        centres = pilot.fitted(d, sum(pilot.ranks[:-1]))
+        found[d] = process.fit(centres, factors[d]) if beside_factors else process.start(centres)
+    return found
 
 
 def _limits(problem: Problem) -> tuple[int, ...]:

@@ -117,9 +117,11 @@ def _posterior_pairs(model: FactorModel, answer: Answer) -> list[Pair]:
 
 def _jackknife_pairs(result: FactorTables, answer: Answer) -> list[Pair]:
     table, se = result.coef(_times(result.model)), answer["se"].ravel()
+    # No error is given where too few units reach.
+    known = np.isfinite(table["se"].to_numpy())
     return [
         Pair("estimate", table["estimate"], answer["estimate"].ravel(), se, *SOLVED),
-        Pair("se", table["se"], se, se, *SOLVED),
+        Pair("se", table["se"][known], se[known], se[known], *SOLVED),
     ]
 
 

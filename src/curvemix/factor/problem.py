@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from curvemix.components.choose_method import check_repeats
+from curvemix.components.reach import Reach, unit_ends
 from curvemix.data import Curves
 from curvemix.errors import DataError, FormulaError, ModelError, OptionError
 from curvemix.factor.basis import choose_basis, sums_bytes
@@ -45,6 +47,18 @@ class Problem:
     def has_participants(self) -> bool:
         """Whether some independent unit has several curves."""
         return self.units.count < len(self.design.rows)
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, ...]:
+        design, found = self.design, []
+        for name in design.responses:
+            times = np.unique(design.observed_points(name)[1])
+            found.append(unit_ends(design.data.blocks(name, design.rows), self.units.codes, times))
+        return tuple(found)
+
+    def reach(self, channels: Sequence[str]) -> Reach:
+        named = zip(self.design.responses, self.ends, strict=False)
+        return Reach(tuple(own for name, own in named if name in channels))
 
     def sums_of(self, new: Curves, x: np.ndarray, groups: np.ndarray | None) -> Sums:
         """The sums of other curves, whose design is `x`. They may lack whole channels."""

@@ -1,4 +1,4 @@
-"""The remainder of curves that thin out: a level, a random walk and a stationary process.
+"""The remainder of curves that thin out: a level, a walk and a stationary process, times a spread.
 
 A loading in a thin stretch rests on the few curves there, and factors alone say that a curve's past
 fixes its future. The process's few parameters are learnt wherever there are data, and hold
@@ -18,6 +18,7 @@ from curvemix.factor.problem import Problem
 from curvemix.factor.remainder import Remainder
 from curvemix.linalg.bases import Subspace
 from curvemix.linalg.batched import add_diagonal, invert
+from curvemix.linalg.residuals import residual_blocks
 
 # The search ends when a step gains less than this in the deviance.
 _SETTLED = 0.01
@@ -28,10 +29,15 @@ class ChannelProcess:
 
     def __init__(self, problem: Problem, channel: int) -> None:
         basis, sums = problem.basis, problem.sums
+        self._problem, self._channel = problem, channel
         modes = basis if isinstance(basis, Subspace) else Subspace(basis, np.eye(basis.size), "")
         self._process = Process.beside(Modes(modes, np.zeros(modes.size), modes.size, problem.span))
         # The three variances and the noise start level, and add up to the scaled data's 1.
         self._parameters = np.r_[np.log([0.25] * 3), self._process.parameters[3:], np.log(0.25)]
+        self._noise_bounds = np.log(LEAST_NOISE_SHARE), self._process.bounds[0][1]
+        if (known := problem.prior.noise_variance) is not None:
+            self._parameters[-1] = np.log(known[channel])
+            self._noise_bounds = (self._parameters[-1],) * 2
         # A curve's points are replaced by as few rows as give the same sums.
         sizes, turns = np.linalg.eigh(sums.grams[0, channel].T)
         counts = (sizes > 1e-10 * sizes[:, -1:]).sum(axis=1)
@@ -46,6 +52,27 @@ class ChannelProcess:
         self._rest = max(sums.squares[0, channel].sum() - (values**2).sum(), 0)
         self._spare = sums.counts[0, channel].sum() - counts.sum()
 
+    def start(self, centres: np.ndarray) -> Remainder:
+        """The first fit, without factors. A spread must earn twice BIC's price, as in `fpca`."""
+        problem, design, none = (
+            self._problem,
+            self._problem.design,
+            np.zeros((centres.shape[1],) * 2),
+        )
+        plain, scale = self.fit(centres, none), problem.scale[self._channel]
+        process, parameters = self._process, self._parameters
+        deviance = self._deviance(parameters, centres, none)[0]
+        blocks = design.data.blocks(design.responses[self._channel], design.rows)
+        residuals = residual_blocks(blocks, centres, problem.basis, scale * np.eye(len(none)))
+        known = np.full(len(process.middles), plain.noise_variance * scale**2)
+        fitted = replace(process, parameters=parameters[:-1])
+        self._process = fitted.with_spread(residuals, problem.units.codes, known)
+        varying = self.fit(centres, none)
+        if deviance - self._deviance(self._parameters, centres, none)[0] > 2 * np.log(len(centres)):
+            return varying
+        self._process, self._parameters = process, parameters
+        return plain
+
     def fit(self, centres: np.ndarray, factors: np.ndarray) -> Remainder:
         """Beside (curve, M) means, and the (M, M) covariance of the curves' own factors."""
         first, n = self._deviance(self._parameters, centres, factors)[0], len(centres)
@@ -59,7 +86,7 @@ class ChannelProcess:
             self._parameters,
             jac=True,
             method="L-BFGS-B",
-            bounds=[*self._process.bounds, (np.log(LEAST_NOISE_SHARE), self._process.bounds[0][1])],
+            bounds=[*self._process.bounds, self._noise_bounds],
             options={"ftol": _SETTLED / n},
         ).x
         process = replace(self._process, parameters=self._parameters[:-1])

@@ -79,10 +79,8 @@ def plot_estimates(
                 t, *rows[_LIMITS[band]].to_numpy().T, color=colour, alpha=alpha, lw=0
             )
         if not claimed.all():
-            lost = _dot_unclaimed(own, each.rows, "0.5")[1]
-            occasional["Too few units"] = own.fill_between(
-                t, 0, 1, lost, color="0.9", lw=0, zorder=0, transform=own.get_xaxis_transform()
-            )
+            _dot_unclaimed(own, each.rows, "0.5")
+            occasional |= shade_unclaimed(own, t, claimed)
         # A mean far from zero would be flattened by a zero line, and is never in doubt.
         if not each.is_mean or rows["band_lower"].min() < each.null < rows["band_upper"].max():
             own.axhline(each.null, color="0.4", lw=0.7, zorder=0)
@@ -126,7 +124,7 @@ def plot_overlays(
                 area = own.fill_between(t, *rows[limits].to_numpy().T, **shade)
                 handles[name] = area, line
             if not every["estimable"].all():
-                occasional["Too few units"] = _dot_unclaimed(own, every, colours[name])[0]
+                occasional["Too few units"] = _dot_unclaimed(own, every, colours[name])
         own.margins(x=0)
         rows = _claimed(pd.concat(each.conditions.values()))
         if rows["estimate"].isna().all():
@@ -195,11 +193,22 @@ def _claimed(rows: pd.DataFrame) -> pd.DataFrame:
     return values * np.where(rows[["estimable"]], 1, np.nan)
 
 
-def _dot_unclaimed(ax: Axes, rows: pd.DataFrame, colour: ColorType) -> tuple[Artist, np.ndarray]:
-    """Each dotted stretch reaches to the estimable times beside it."""
-    lost = np.convolve(~rows["estimable"].to_numpy(), np.ones(3), "same") > 0
-    dotted = np.where(lost, rows["estimate"], np.nan)
-    return ax.plot(rows["t"], dotted, color=colour, lw=1, ls=":", scaley=False)[0], lost
+def shade_unclaimed(ax: Axes, t: np.ndarray, estimable: np.ndarray) -> dict[str, Handle]:
+    """Gives the legend's entry, if any time is shaded."""
+    if estimable.all():
+        return {}
+    style: Style = {"color": "0.9", "lw": 0, "zorder": 0, "transform": ax.get_xaxis_transform()}
+    return {"Too few units": ax.fill_between(t, 0, 1, _lost(estimable), **style)}
+
+
+def _lost(estimable: np.ndarray) -> np.ndarray:
+    """Each stretch reaches to the estimable times beside it."""
+    return np.convolve(~estimable, np.ones(3), "same") > 0
+
+
+def _dot_unclaimed(ax: Axes, rows: pd.DataFrame, colour: ColorType) -> Artist:
+    dotted = np.where(_lost(rows["estimable"].to_numpy()), rows["estimate"], np.nan)
+    return ax.plot(rows["t"], dotted, color=colour, lw=1, ls=":", scaley=False)[0]
 
 
 def _reach(rows: pd.DataFrame, limits: list[str]) -> tuple[float, float]:

@@ -79,15 +79,22 @@ def plot_surfaces(
     ax: Where = None,
     colors: Colors = None,
 ) -> Figure:
-    """One heat map of covariances per title, red for positive and blue for negative."""
+    """One heat map of covariances per title, red for positive and blue for negative.
+
+    NaN is where too few units inform it.
+    """
+    from matplotlib.patches import Patch
+
     figure, axes = panels(list(surfaces), time, size=(3.6, 2.8), ax=ax)
     for own, surface in zip(axes, surfaces.values(), strict=True):
         mesh = own.pcolormesh(t, t, surface, rasterized=True, **_scale(surface, colors))
         own.locator_params(nbins=4)
-        own.set(xlim=(t[0], t[-1]), ylim=(t[0], t[-1]), box_aspect=1)
+        own.set(xlim=(t[0], t[-1]), ylim=(t[0], t[-1]), box_aspect=1, facecolor="0.8")
         own.set_xlabel(time, **AS_TEXT)
         label_y(own, time)
         add_colour_bar(mesh, [own], "Covariance")
+    if any(np.isnan(surface).any() for surface in surfaces.values()):
+        add_legend(figure, {"Too few units": Patch(color="0.8")}, ax)
     return figure
 
 

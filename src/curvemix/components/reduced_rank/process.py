@@ -7,18 +7,21 @@ Relative to the noise, its covariance at times s and t from the start is
 a level, a random walk and a stationary part. Its five parameters are learnt wherever there are
 data and hold everywhere, whereas a component's value in a thin stretch rests on the few there.
 Curves may be more variable at some times than at others, so the process can be multiplied by a
-*spread*, whose logarithm is a broken line.
+*spread*.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from curvemix.components.reduced_rank.modes import Modes
-from curvemix.linalg.bases import KnotSplines
+from curvemix.components.reduced_rank.spread import smooth_log_sd, variances_by_span
+from curvemix.linalg.bases import Bins, KnotSplines
+from curvemix.linalg.blocks import Block
 
 # Whitening loses too many digits if the noise is a smaller share of the variance than this.
 LEAST_NOISE_SHARE = 1e-5
@@ -28,13 +31,6 @@ _BOUNDS = (-20.0, 14.0), (-20.0, 14.0), (-20.0, 14.0), (-7.0, 3.0), (0.1, 2.0)
 _START = 1.0, 1.0, 1.0, -1.5, 1.0
 # A cubic has four coefficients a span.
 _NODES_PER_SPAN = 4
-# The spread has a piece for every span or two.
-_PIECES = 20
-# The prior of the change in its log over a piece is Student's t, with this scale and these degrees
-# of freedom: usually under a third, but the heavy tails allow a sudden fall.
-_CHANGE, _TAILS = 0.25, 3
-# Twentyfold over one piece, which keeps the search from overflowing.
-_CHANGE_BOUNDS = -3 / _CHANGE, 3 / _CHANGE
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +42,11 @@ class Process:
     projector: np.ndarray
     """(function, node) from values to coefficients."""
     parameters: np.ndarray
-    """Those of `_BOUNDS`, then any changes of the spread, in units of `_CHANGE`."""
+    """Those of `_BOUNDS`."""
     nearest: np.ndarray
     """(node,) the nearest node that enough units reach."""
+    spread: np.ndarray
+    """(node,) the multiplier, which is about 1 where enough units reach."""
     throughout: bool = True
     bounds: tuple[tuple[float, float], ...] = _BOUNDS
 
@@ -62,7 +60,7 @@ class Process:
         nodes = np.interp(places / _NODES_PER_SPAN, np.arange(len(breaks)), breaks)
         projector = np.linalg.solve(modes.basis.matrix, np.linalg.pinv(splines.evaluate(nodes)))
         nearest = np.clip(places, *_NODES_PER_SPAN * np.searchsorted(breaks, modes.reach))
-        return cls(nodes, projector, np.array(_START), nearest)
+        return cls(nodes, projector, np.array(_START), nearest, np.ones(len(nodes)))
 
     @property
     def nodes(self) -> np.ndarray:
@@ -76,39 +74,27 @@ class Process:
             self, parameters=np.clip(self.parameters, *np.transpose(bounds)), bounds=bounds
         )
 
-    def with_spread(self) -> Process:
-        """The same covariance, but with a spread that is free to change."""
-        parameters = np.append(self.parameters, np.zeros(_PIECES))
-        return replace(
-            self, parameters=parameters, bounds=self.bounds + (_CHANGE_BOUNDS,) * _PIECES
-        )
+    @property
+    def middles(self) -> np.ndarray:
+        """Of the spans."""
+        return self.times[_NODES_PER_SPAN // 2 :: _NODES_PER_SPAN]
+
+    def with_spread(
+        self, residuals: Iterable[Block], units: np.ndarray, known: np.ndarray
+    ) -> Process:
+        """From the curves less their mean, of whose variance at the `middles` some is `known`."""
+        plain = np.interp(self.middles, self.times, self._kernel[0].diagonal())
+        found = variances_by_span(residuals, units, Bins(self.times[:-1:_NODES_PER_SPAN]))
+        logs = np.interp(self.times, self.middles, smooth_log_sd(*found, known, plain))
+        return replace(self, spread=np.exp(logs - logs[np.unique(self.nearest)].mean()))
 
     def in_thin_ends(self) -> Process:
         """Only its changes since the nearest time that enough units reach."""
         return replace(self, throughout=False)
 
     @property
-    def changes(self) -> np.ndarray:
-        """The parameters of the spread; none if it is constant."""
-        return self.parameters[len(_BOUNDS) :]
-
-    def prior(self) -> tuple[float, np.ndarray]:
-        """Minus twice the log density of the spread's changes, and its gradient."""
-        changes = np.append(np.zeros(len(_BOUNDS)), self.changes)
-        value = (_TAILS + 1) * np.log1p(changes**2 / _TAILS).sum()
-        return float(value), 2 * (_TAILS + 1) * changes / (_TAILS + changes**2)
-
-    @cached_property
-    def _ramps(self) -> np.ndarray:
-        """(node, piece) slopes of the log spread, which is 0 amid the well-observed nodes."""
-        places = np.linspace(0, len(self.changes), len(self.times))
-        ramps = _CHANGE * np.clip(places[:, None] - np.arange(len(self.changes)), 0, 1)
-        return np.asarray(ramps - ramps[np.unique(self.nearest)].mean(axis=0))
-
-    @cached_property
-    def spread(self) -> np.ndarray:
-        """(node,) the multiplier."""
-        return np.asarray(np.exp(self._ramps @ self.changes))
+    def has_spread(self) -> bool:
+        return bool(np.ptp(self.spread))
 
     def spread_at(self, t: np.ndarray) -> np.ndarray:
         return np.asarray(np.interp(t, self.times, self.spread))
@@ -138,7 +124,7 @@ class Process:
             f"time for a random walk, and {variance * noise:.3g} with correlation "
             f"exp(-(lag / {reach * span:.3g})^{self.parameters[4]:.2g})"
         )
-        if len(self.changes):
+        if self.has_spread:
             text += f", times a spread from {self.spread.min():.2g} to {self.spread.max():.2g}"
         return text + "; it only continues the curves where few units reach" * (not self.throughout)
 
@@ -153,6 +139,4 @@ class Process:
 
     def gradient(self, by_covariance: np.ndarray) -> np.ndarray:
         """The chain rule, from a gradient by `covariance` to one by the parameters."""
-        (kernel, slopes), pulled = self._kernel, by_covariance @ self._image
-        by_spread = 2 * np.vecdot(self.projector.T @ (pulled @ kernel), self._mixing)
-        return np.append(np.tensordot(slopes, self._image.T @ pulled), by_spread @ self._ramps)
+        return np.tensordot(self._kernel[1], self._image.T @ by_covariance @ self._image)

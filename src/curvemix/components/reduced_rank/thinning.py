@@ -28,9 +28,6 @@ from curvemix.linalg.batched import add_diagonal, invert
 _SETTLED = 1.0
 # A guard against a loop without end.
 _MOST_TURNS = 10
-# A stiff mean would miss all the curves of a quiet thin end, which would then seem to be spread.
-# So the search for a spread starts from this share of the mean's smoothing.
-_SUPPLE = 1e-3
 
 
 class _Alone(NamedTuple):
@@ -46,7 +43,11 @@ class _Candidate(NamedTuple):
 
 
 def first_process(
-    problem: Problem, pooled: Posterior, process: Process, least_between: int | None
+    problem: Problem,
+    pooled: Posterior,
+    process: Process,
+    least_between: int | None,
+    with_spread: Callable[[Process, Posterior, np.ndarray], Process],
 ) -> Process:
     """The likeliest without the curves' own components. It may have a walk or a spread."""
     # Participants get a start, lest the process take their variation for the curves' own.
@@ -59,21 +60,17 @@ def first_process(
         sums, log_determinant = whitened(problem.sums, parts, process.covariance)
         mean = smooth_mean(evaluate(replace(problem, sums=sums), levels, mean.smoothing))
         aic = mean.deviance + log_determinant + 2 * mean.mean_edf
-        return _Alone(process, mean, aic + process.prior()[0])
+        return _Alone(process, mean, aic)
 
     steady, walking = (fitted(own, pooled) for own in (process.without_walk(), process))
     # A walk and a spread both let the variance grow, and together they would overshoot.
-    mean = steady.mean
-    supple = Posterior(mean.problem, mean.parts, mean.smoothing * _SUPPLE)
-    varying = fitted(steady.process.with_spread(), supple)
-    for _ in range(_MOST_TURNS):
-        last, varying = varying, fitted(varying.process, varying.mean)
-        if last.criterion - varying.criterion < _SETTLED:
-            break
-    # The walk must earn BIC's price. The spread must earn a component's, where the prior leaves
-    # each piece about half a parameter.
+    shared = padded(between.loadings, len(problem.sums.pooled))
     price = prices(problem)[1]
-    rivals = (steady, 0), (walking, price), (varying, len(varying.process.changes) + 2 * price)
+    rivals = [(steady, 0), (walking, price)]
+    rivals += [
+        (fitted(with_spread(own.process, own.mean, shared), own.mean), paid + 2 * price)
+        for own, paid in rivals
+    ]
     return min(rivals, key=lambda rival: rival[0].criterion + rival[1])[0].process
 
 
@@ -103,7 +100,7 @@ def search_with_process(
     least = [rank and min(rank, size) for rank in least]
     # Throughout, the process gives the curves' own level every rank that could be asked for.
     best, ends = beside(process, (least[0], None)), beside(process.in_thin_ends(), least)
-    price = 2 * (len(process.bounds) - len(process.changes) + prices(problem)[1])
+    price = 2 * (len(process.bounds) + prices(problem)[1])
     if ends.criterion < best.criterion + price:
         # Its parameters are borrowed from all the times. The thin ends must earn their own.
         best, needed = ends, price
@@ -160,8 +157,7 @@ class Deviance:
         expected -= np.tensordot(slopes[:, 1:], shared[self.owners] @ slopes[:, 1:], ([0, 1],) * 2)
         # By a covariance, the gradient is the residuals' expected square less their observed one.
         gradient = process.gradient(expected - residuals.T @ residuals / noise)
-        prior, slope = process.prior()
-        return float(value + prior), gradient + slope
+        return float(value), gradient
 
 
 def refit(

@@ -29,7 +29,7 @@ def answer(result: Reported) -> list[Section]:
     faults = [*result.warnings]
     faults += [f"{facts[key].capitalize()}." for key in ("Caution", "Boundary") if key in facts]
     curves, units = len(design.rows), int(result.model.inputs.units.max()) + 1
-    doubts = []
+    doubts = [result.model.inputs.reach.caution(result.grid, design.data.time_name)]
     for (name, level), share in zip(result.levels.items(), table.share, strict=False):
         found.append(shares_in_words(level.pve, f"the {share:.1%} that is {_SOURCES[name]}"))
         df = curves - units if name == "within" else units - 1

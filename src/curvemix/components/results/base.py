@@ -118,6 +118,21 @@ class ComponentResult(Result):
         """
         return self.design.x.mean(axis=0) @ self._effects(self._timeline.read(grid))
 
+    def table(self, grid: ArrayLike | None = None) -> pd.DataFrame:
+        """The mean and each level's variance, with the number of `units` that reach each time.
+
+        Where they are too few, `estimable` is False, and the numbers can be far off.
+
+        Args:
+            grid: The times; by default, the fit's `grid`.
+        """
+        t = self._timeline.read(grid)
+        columns = {"t": t, "mean": self.mean_at(t)}
+        for i, name in enumerate(self._levels):
+            label = "variance" if len(self._levels) == 1 else f"variance_{name}"
+            columns[label] = (self._components.root(i, t) ** 2).sum(axis=1)
+        return self.model.inputs.reach.marked(pd.DataFrame(columns))
+
     def coef(self, grid: ArrayLike | None = None) -> pd.DataFrame:
         """The coefficient curves of the mean. For their errors, use `fosr` or `fmm`.
 
@@ -126,7 +141,8 @@ class ComponentResult(Result):
         """
         t, terms = self._timeline.read(grid), self.design.columns
         columns = {"term": np.repeat(terms, len(t)), "t": np.tile(t, len(terms))}
-        return pd.DataFrame(columns | {"estimate": self._effects(t).ravel()})
+        table = pd.DataFrame(columns | {"estimate": self._effects(t).ravel()})
+        return self.model.inputs.reach.marked(table)
 
     def _effects(self, t: np.ndarray) -> np.ndarray:
         return self.model.mean.basis.combine(t, self.model.mean.coefficients)
@@ -279,7 +295,10 @@ class ComponentResult(Result):
             scaled = 2 * np.sqrt(level.eigenvalues)[:, None] * level.eigenfunctions_at(t)
             for k, shift in enumerate(scaled[:n_components]):
                 shifts[f"{self._title(name, f'PC{k + 1}')} ({level.pve[k]:.1%})"] = shift
-        return plots.plot_components(t, self.mean_at(t), shifts, self._axis_labels, ax, colors)
+        estimable = self.model.inputs.reach.estimable(t)
+        return plots.plot_components(
+            t, estimable, self.mean_at(t), shifts, self._axis_labels, ax, colors
+        )
 
     def plot_scree(self, *, ax: Where = None, colors: Colors = None) -> Figure:
         """Each component's share of its level's variance.
@@ -320,8 +339,10 @@ class ComponentResult(Result):
             colors: A list of colours, or a colour map.
         """
         t = self._drawn_times
+        estimable = self.model.inputs.reach.estimable(t)
         surfaces = {
-            self._title(n, "covariance"): v.covariance_at(t) for n, v in self._levels.items()
+            self._title(n, "covariance"): plots.claimed(v.covariance_at(t), estimable)
+            for n, v in self._levels.items()
         }
         return plot_surfaces(t, surfaces, self.design.data.time_name, ax, colors)
 
@@ -406,8 +427,9 @@ class ComponentResult(Result):
             notes[0] += " share_of_total is of both levels together."
         if len(shown) < len(table):
             notes.insert(0, f"variance_explained() lists {len(table) - len(shown)} more.")
+        thin = self.model.inputs.reach.caution(self.grid, self.design.data.time_name)
         return [
-            Section("Model", facts),
+            Section("Model", facts, notes=[thin] if thin else []),
             Section("Variance at a point, averaged over time", table=self.variance_by_level()),
             Section("Components", table=shown, notes=notes),
         ]

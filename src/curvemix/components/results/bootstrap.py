@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from curvemix.components.bootstrap import Draw
+from curvemix.components.model import Inputs
 from curvemix.components.results.level import Level, component_names
 from curvemix.data import Curves
 from curvemix.errors import ModelError, check_count, check_share
@@ -111,7 +112,7 @@ class ComponentBootstrap(Saveable):
                 "band_lower": (estimate - band).ravel(),
                 "band_upper": (estimate + band).ravel(),
             }
-        return self._stacked(tables)
+        return self._inputs.reach.marked(self._stacked(tables))
 
     def plot(
         self, n_components: int = 3, level: float = 0.95, *, ax: Where = None, colors: Colors = None
@@ -131,7 +132,9 @@ class ComponentBootstrap(Saveable):
         table = table[table["component"].isin(component_names(n_components))]
         prefix = table["level"].str.capitalize() + ": " if "level" in table else ""
         estimates = [
-            Estimate(str(title), rows.assign(estimable=True), "Eigenfunction")
+            Estimate(
+                str(title), rows.assign(estimable=rows.get("estimable", True)), "Eigenfunction"
+            )
             for title, rows in table.groupby(prefix + table["component"], sort=False)
         ]
         return plot_estimates(estimates, self._time, level, ax, colors)
@@ -140,8 +143,12 @@ class ComponentBootstrap(Saveable):
         """`eigenvalues` and `eigenfunctions`, by name."""
         return {"eigenvalues": self.eigenvalues(), "eigenfunctions": self.eigenfunctions()}
 
+    @property
+    def _inputs(self) -> Inputs:
+        return next(iter(self._levels.values()))._components.model.inputs
+
     def _curves_read(self) -> tuple[Curves, set[str]]:
-        design = next(iter(self._levels.values()))._components.model.inputs.design
+        design = self._inputs.design
         return design.data, design.names_read
 
     def _df(self, name: str) -> int:

@@ -54,7 +54,7 @@ def describe(result: Reported) -> list[str]:
 
 
 def tables(result: Reported) -> dict[str, pd.DataFrame]:
-    t, functions, scores = result.grid, [], {}
+    t, functions, scores, reach = result.grid, [], {}, result.model.inputs.reach
     for name, level in result.levels.items():
         columns = {
             "level": name,
@@ -67,8 +67,8 @@ def tables(result: Reported) -> dict[str, pd.DataFrame]:
         scores[stem] = long_scores(level.scores, level.score_se)
     return {
         "coefficients": result.coef(),
-        "mean": pd.DataFrame({"t": t, "mean": result.mean}),
+        "mean": reach.marked(pd.DataFrame({"t": t, "mean": result.mean})),
         "eigenvalues": result.variance_explained(),
-        "eigenfunctions": pd.concat(functions, ignore_index=True),
+        "eigenfunctions": reach.marked(pd.concat(functions, ignore_index=True)),
         **scores,
     }

@@ -32,8 +32,14 @@ def answer(result: Reported) -> list[Section]:
     return [
         Section("", notes=[f"This analysis has {sample_in_words(design, result._units)}."]),
         Section(HOW, notes=found),
-        Section(TRUST, notes=list(filter(None, [verdict, doubt]))),
+        Section(TRUST, notes=list(filter(None, [verdict, caution(result), doubt]))),
     ]
+
+
+def caution(result: Reported) -> str:
+    reach = result.model.problem.reach(result.channels)
+    where = " in some channel" * (len(result.channels) > 1)
+    return reach.caution(result.grid, result.design.data.time_name, where)
 
 
 def describe(result: Reported) -> list[str]:
@@ -75,13 +81,14 @@ def tables(result: Reported) -> dict[str, pd.DataFrame]:
     index = pd.MultiIndex.from_product(
         [result.scores.columns, result.channels, result.grid], names=["component", "channel", "t"]
     )
+    table = pd.DataFrame({"value": functions.ravel()}, index).reset_index()
     return {
         "coefficients": result.coef(),
         "moments": result.table(),
         "eigenvalues": pd.DataFrame(
             {"component": result.scores.columns, "eigenvalue": result.eigenvalues}
         ),
-        "eigenfunctions": pd.DataFrame({"value": functions.ravel()}, index).reset_index(),
+        "eigenfunctions": result.model.problem.reach(result.channels).marked(table),
         "scores": long_scores(result.scores),
         "diagnostics": result.diagnostics,
     }

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from curvemix.components.plots import plot_components, shift_styles
+from curvemix.linalg.grids import evenly_chosen
 from curvemix.plotting.bands import Estimate, plot_estimates
 from curvemix.plotting.maps import plot_surfaces
 from curvemix.plotting.panels import add_legend, label_y, panels
@@ -17,31 +18,46 @@ from curvemix.plotting.style import PALETTE, Colors, Where, pick
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
 def plot_path(
-    draws: np.ndarray, names: Sequence[str], level: float, ax: Where, colors: Colors
+    draws: np.ndarray,
+    estimable: np.ndarray,
+    names: Sequence[str],
+    level: float,
+    ax: Where,
+    colors: Colors,
 ) -> Figure:
     """The mean of (draw, 2, time) paths, a few of them, and ellipses at some times."""
     line, start = pick(colors, ["Mean", "Start"])
     figure, (own,) = panels(["Mean path"], names[0], names[1], size=(3.6, 3.5), ax=ax)
     mean, angle = draws.mean(axis=0), np.linspace(0, 2 * np.pi, 60)
     circle = np.sqrt(-2 * np.log1p(-level)) * np.array([np.cos(angle), np.sin(angle)])
-    some = draws[:: max(1, len(draws) // 40)]
+    shown = np.where(estimable, 1, np.nan)
+    some = draws[:: max(1, len(draws) // 40)] * shown
     handles: dict[str, Artist] = {
         "Draws": own.plot(some[:, 0].T, some[:, 1].T, color="0.6", lw=0.4, alpha=0.5)[0]
     }
-    for k in np.linspace(0, draws.shape[2] - 1, 11).astype(int):
+    for k in evenly_chosen(np.flatnonzero(estimable), 11):
         values, axes = np.linalg.eigh(np.cov(draws[:, :, k].T))
         edge = mean[:, k, None] + axes * np.sqrt(np.maximum(values, 0)) @ circle
         (handles[f"{100 * level:g}% at 11 times"],) = own.fill(
             *edge, color=line, alpha=0.25, lw=0, zorder=2
         )
-    handles["Mean"] = own.plot(*mean, color=line, lw=1.8)[0]
+    handles["Mean"] = own.plot(*mean * shown, color=line, lw=1.8)[0]
+    handles |= _dotted(own, mean, estimable)
     handles["Start"] = own.plot(*mean[:, 0], "o", color=start)[0]
     add_legend(figure, handles, ax)
     return figure
+
+
+def _dotted(ax: Axes, path: np.ndarray, estimable: np.ndarray) -> dict[str, Artist]:
+    """The whole (2, time) path, beneath its estimable part, with its legend's entry."""
+    if estimable.all():
+        return {}
+    return {"Too few units": ax.plot(*path, color="0.5", lw=1, ls=":", zorder=1)[0]}
 
 
 def plot_curves(
@@ -58,6 +74,7 @@ def plot_curves(
 
 def plot_modes(
     t: np.ndarray,
+    estimable: np.ndarray,
     mean: np.ndarray,
     shifts: Mapping[str, np.ndarray],
     names: Sequence[str],
@@ -68,7 +85,7 @@ def plot_modes(
     """The (channel, time) mean, plus and minus each shift: in the plane for two channels."""
     if len(names) == 1:
         only = {title: shift[0] for title, shift in shifts.items()}
-        return plot_components(t, mean[0], only, (time, names[0]), ax, colors)
+        return plot_components(t, estimable, mean[0], only, (time, names[0]), ax, colors)
     if len(names) == 2:
         paths = {title: (mean, shift, names[1]) for title, shift in shifts.items()}
     else:
@@ -80,10 +97,12 @@ def plot_modes(
     styles, size = shift_styles(colors), (2.4, 2.2) if len(paths) > 2 else (3.6, 3.2)
     figure, axes = panels(list(paths), names[0] if len(names) == 2 else time, size=size, ax=ax)
     for own, (centre, shift, name) in zip(axes, paths.values(), strict=True):
-        handles = {
-            label: own.plot(*(centre + sign * shift), marker="o", markevery=[0], ms=4, **style)[0]
-            for label, (sign, style) in styles.items()
-        }
+        handles: dict[str, Artist] = {}
+        for label, (sign, style) in styles.items():
+            path = centre + sign * shift
+            shown = np.where(estimable, path, np.nan)
+            handles[label] = own.plot(*shown, marker="o", markevery=[0], ms=4, **style)[0]
+            handles |= _dotted(own, path, estimable)
         label_y(own, name)
     add_legend(figure, handles, ax)
     return figure

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from curvemix.bridge import Comparison, require_r
+from curvemix.components.plots import claimed
 from curvemix.errors import (
     DependencyError,
     OptionError,
@@ -130,7 +131,10 @@ class FactorResult(FactorTables, Result):
         for name in names:
             check_choice("channel", name, self.channels)
         draws = self._mean_draws(self._drawn_times)[:, :, list(map(self.channels.index, names))]
-        return plots.plot_path(draws.reshape(-1, *draws.shape[2:]), names, level, ax, colors)
+        estimable = self.model.problem.reach(names).estimable(self._drawn_times)
+        return plots.plot_path(
+            draws.reshape(-1, *draws.shape[2:]), estimable, names, level, ax, colors
+        )
 
     def plot_mean(self, level: float = 0.95, *, ax: Where = None, colors: Colors = None) -> Figure:
         """Each channel's mean over time, at the average design row.
@@ -176,7 +180,10 @@ class FactorResult(FactorTables, Result):
         titles = [f"PC{k + 1} ({share:.1%})" for k, share in enumerate(self._shares)]
         titled = dict(zip(titles[chosen], shifts[chosen], strict=True))
         time = self.design.data.time_name
-        return plots.plot_modes(self.grid, self.mean, titled, self.channels, time, ax, colors)
+        estimable = self.model.problem.reach(self.channels).estimable(self.grid)
+        return plots.plot_modes(
+            self.grid, estimable, self.mean, titled, self.channels, time, ax, colors
+        )
 
     def plot_covariance(self, *, ax: Where = None, colors: Colors = None) -> Figure:
         """The posterior mean of each channel's covariance, and each pair's cross-covariance.
@@ -186,8 +193,16 @@ class FactorResult(FactorTables, Result):
             colors: A list of colours, or a colour map.
         """
         t = self._drawn_times
+        estimable = np.ravel(
+            [self.model.problem.reach([name]).estimable(t) for name in self.channels]
+        )
         return plots.plot_covariance(
-            t, self.covariance_at(t), self.channels, self.design.data.time_name, ax, colors
+            t,
+            claimed(self.covariance_at(t), estimable),
+            self.channels,
+            self.design.data.time_name,
+            ax,
+            colors,
         )
 
     def plot_traces(self, *, ax: Where = None, colors: Colors = None) -> Figure:
@@ -288,7 +303,7 @@ class FactorResult(FactorTables, Result):
             for d in model.remainders
         ]
         sections = [
-            Section("Model", facts),
+            Section("Model", facts, notes=list(filter(None, [export.caution(self)]))),
             Section("Channels", table=pd.DataFrame(channels), notes=notes),
             Section(
                 "Components",

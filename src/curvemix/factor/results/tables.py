@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -63,7 +64,8 @@ class FactorTables(FactorDraws):
 
         `estimate` and `se` are the posterior mean and SD. With participants, the mean's rows are
         those of `coef`'s jackknife, and the other limits have the participants' degrees of
-        freedom. Variances are without noise.
+        freedom. Variances are without noise. Where too few `units` reach a time, `estimable` is
+        False and the limits are infinite.
 
         Args:
             grid: The times; by default, the fit's `grid`.
@@ -73,13 +75,17 @@ class FactorTables(FactorDraws):
         """
         check_choice("source", source, self.model.levels)
         t, names = self._timeline.read(grid), self.channels
+        reach = self.model.problem.reach
+        reaches = {", ".join(own): reach(own) for k in (1, 2) for own in combinations(names, k)}
         if self.model.problem.has_participants:
             means = self._curves({"mean": self._average_row}, t, level)
             tables = [means.rename(columns={"term": "quantity"}).drop(columns="df")]
         else:
             mean = self._mean_draws(t)
             tables = [
-                draws_table(mean[:, :, d], t, level, quantity="mean", channel=name)
+                reaches[name].marked(
+                    draws_table(mean[:, :, d], t, level, quantity="mean", channel=name)
+                )
                 for d, name in enumerate(names)
             ]
         posterior, widened = (
@@ -87,7 +93,8 @@ class FactorTables(FactorDraws):
         )
         for (quantity, name), draws in posterior.items():
             table = draws_table(widened[quantity, name], t, level, quantity=quantity, channel=name)
-            tables += [table.assign(estimate=draws.mean((0, 1)), se=draws.std((0, 1), ddof=1))]
+            table = table.assign(estimate=draws.mean((0, 1)), se=draws.std((0, 1), ddof=1))
+            tables.append(reaches[name].marked(table))
         return pd.concat(tables, ignore_index=True)
 
     def coef(self, grid: ArrayLike | None = None, level: float = 0.95) -> pd.DataFrame:
@@ -206,5 +213,6 @@ class FactorTables(FactorDraws):
         for term, row in weights.items():
             for d, name in enumerate(self.channels):
                 columns = jackknife_table(self.model, row, d, t, level)
-                tables.append(pd.DataFrame({"term": term, "channel": name, **columns}))
+                table = pd.DataFrame({"term": term, "channel": name, **columns})
+                tables.append(self.model.problem.reach([name]).marked(table))
         return pd.concat(tables, ignore_index=True)

@@ -34,4 +34,15 @@ def _from_1(records: Records) -> None:
             }
 
 
-MIGRATIONS: dict[int, Callable[[Records], None]] = {1: _from_1}
+def _without_ends(records: Records) -> None:
+    """The units at each time were not counted, so no time is marked as thin."""
+    for record in records:
+        if record["kind"] in ("component_inputs", "factor_problem"):
+            record["fields"]["ends"] = {"tuple": []}
+
+
+def _from_2(records: Records) -> None:
+    _without_ends(records)
+
+
+MIGRATIONS: dict[int, Callable[[Records], None]] = {1: _from_1, 2: _from_2}
