@@ -7,10 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.knots import UNITS_PER_SPAN
 from curvemix.regression.results.curve_test import stretches_in_words
+
+# What the other times say of a variance is worth so many degrees of freedom: with them, that of a
+# lone curve has the three of the spread's prior.
+_BORROWED_DF = 2
 
 
 def unit_ends(blocks: Iterable[Block], units: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -41,7 +46,7 @@ class Reach:
     @property
     def least(self) -> int:
         """A time that fewer units reach is not estimable."""
-        return min([UNITS_PER_SPAN, *(-(-own.shape[1] // 2) for own in self.ends)])
+        return int(min(UNITS_PER_SPAN, np.ceil(self.count / 2)))
 
     def units(self, t: np.ndarray) -> np.ndarray:
         """Their number. Beyond the data it is that at the nearer end."""
@@ -53,6 +58,26 @@ class Reach:
 
     def estimable(self, t: np.ndarray) -> np.ndarray:
         return self.units(t) >= self.least
+
+    @property
+    def count(self) -> float:
+        """Of all the units."""
+        return min((own.shape[1] for own in self.ends), default=np.inf)
+
+    def critical(self, df: float, t: np.ndarray, tail: np.ndarray | float) -> np.ndarray:
+        """The multiplier of a prediction's SD. Where all units reach, it is Student's on `df`.
+
+        Where fewer do, their variance has fewer degrees of freedom, and their mean errs more, as
+        in a prediction interval from that many values. `tail` is (..., 1).
+        """
+        share = self.units(t).clip(1) / self.count if self.ends else np.ones(t.shape)
+        # Quantiles are slow, so they are taken at shares 10% apart.
+        logs, place = np.unique(np.log(share).round(1), return_inverse=True)
+        table = -special.stdtrit(_BORROWED_DF + (df - _BORROWED_DF) * np.exp(logs), tail)
+        table *= np.sqrt((1 + np.exp(-logs) / self.count) / (1 + 1 / self.count))
+        lead = np.broadcast_shapes(table.shape[:-1], t.shape[:-1])
+        table, place = (np.broadcast_to(a, (*lead, a.shape[-1])) for a in (table, place))
+        return np.take_along_axis(table, place, axis=-1)
 
     def marked(self, table: pd.DataFrame) -> pd.DataFrame:
         """With `units` and `estimable` at its times. Errors are infinite where that is False."""

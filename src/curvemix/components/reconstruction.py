@@ -105,13 +105,16 @@ def _student(
     level: float,
     noise: float,
 ) -> np.ndarray:
-    """Each level's share of the variance has the t quantile of its own `df` (Banerjee 1961)."""
+    """Each level's share of the variance has the t quantile of its own `df` (Banerjee 1961).
+
+    Those fall with the number of units that reach a time, except for the noise.
+    """
     out = np.empty((4, len(sample.rows), times.shape[-1]))
     # The mean errs more for a curve with unusual covariates, as in a regression.
-    x = components.model.inputs.design.x
+    x, reach = components.model.inputs.design.x, components.model.inputs.reach
     leverage = (np.linalg.solve(np.linalg.qr(x).R.T, sample.x.T) ** 2).sum(axis=0)
     growth = np.sqrt((1 + leverage) / (1 + x.shape[1] / len(x)))
-    for rows, _, functions, posterior, estimate, _ in _pieces(components, sample, times):
+    for rows, own, functions, posterior, estimate, _ in _pieces(components, sample, times):
         errors = functions @ posterior.root
         sd, critical = standard_errors_and_critical(errors, level, (noise, 0))
         shared = errors[..., : components.n_shared]
@@ -119,8 +122,9 @@ def _student(
         out[0, rows] = estimate
         out[1, rows] = sd
         for place, tail in enumerate([(1 - level) / 2, special.ndtr(-critical)], 2):
-            outer, inner = special.stdtrit(df[0], tail), special.stdtrit(df[-1], tail)
-            out[place, rows] = np.sqrt((outer**2 - inner**2) * between + (inner * sd) ** 2)
+            outer, inner = (reach.critical(each, own, tail) ** 2 for each in (df[0], df[-1]))
+            squares = (outer - inner) * between + inner * (sd**2 - noise)
+            out[place, rows] = np.sqrt(squares + special.stdtrit(df[-1], tail) ** 2 * noise)
     out[1:] *= growth[:, None]
     return out
 

@@ -16,9 +16,9 @@ _MOST_DRAWS = 1000
 
 
 def predict_points(
-    model: FactorModel, sums: Sums, curve: np.ndarray, t: np.ndarray, noise: bool, remainder: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """(channel, point) means and SDs, in the data's units."""
+    model: FactorModel, sums: Sums, curve: np.ndarray, t: np.ndarray, remainder: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(channel, point) means and SDs, and the (channel, 1) noise's SD, in the data's units."""
     problem = model.problem
     coefficients, remainders = model.draws.coefficients, dict(model.remainders if remainder else {})
     if remainders and model.sharing is not None:
@@ -52,9 +52,9 @@ def predict_points(
         variance[:, part] = np.vecdot(
             (covariance[:, curve[part]] @ basis[..., None])[..., 0], basis
         )
-    variance += noise * noises.mean(axis=(0, 1))[:, None]
-    scale = problem.scale[:, None]
-    return estimate * scale + problem.shift[:, None], np.sqrt(np.maximum(variance, 0)) * scale
+    scale, white = problem.scale[:, None], noises.mean(axis=(0, 1))[:, None]
+    sds = np.sqrt(np.maximum(variance, 0)) * scale, np.sqrt(white) * scale
+    return estimate * scale + problem.shift[:, None], *sds
 
 
 def _cautious(model: FactorModel, covariance: np.ndarray, precision: np.ndarray) -> np.ndarray:

@@ -38,22 +38,21 @@ def variances_by_span(
 
 
 def smooth_log_sd(
-    df: np.ndarray, squares: np.ndarray, known: np.ndarray, plain: np.ndarray
+    df: np.ndarray, squares: np.ndarray, known: np.ndarray | float, plain: np.ndarray
 ) -> np.ndarray:
-    """The posterior mode in each span, of what varies beyond the `known` variance."""
+    """The posterior mode of log v in each span, where the variance is `known` + v^2 `plain`."""
     unit = np.average(squares + known, weights=df + 1)
-    squares, known = squares / unit, known / unit
-    plain = plain / np.average(plain, weights=df + 1)
 
     def deviance(logs: np.ndarray) -> tuple[float, np.ndarray]:
         own, changes = plain * np.exp(2 * logs), np.diff(logs) / _CHANGE
         total = known + own
-        value = df @ (np.log(total) + squares / total)
+        value = df @ (np.log(total / unit) + squares / total)
         value += (_TAILS + 1) * np.log1p(changes**2 / _TAILS).sum()
         pulls = 2 * (_TAILS + 1) * changes / (_TAILS + changes**2) / _CHANGE
         slope = 2 * df * own * (total - squares) / total**2
         return float(value), slope - np.diff(pulls, prepend=0, append=0)
 
     # The bounds only keep the search from overflowing.
-    start, bounds = np.zeros(len(squares)), [(-20, 20)] * len(squares)
+    start = np.full(len(df), np.log(unit / np.average(plain, weights=df + 1)) / 2)
+    bounds = optimize.Bounds(start - 20, start + 20)
     return np.asarray(optimize.minimize(deviance, start, jac=True, bounds=bounds).x)

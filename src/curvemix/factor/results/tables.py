@@ -155,7 +155,7 @@ class FactorTables(FactorDraws):
 
         There is one row per channel and point, observed or not, or per time of `grid`. A channel
         that is NaN or absent is predicted from the others. With `group`, a participant's curves
-        in `new` inform each other. Intervals are normal, with the posterior's mean and SD, and
+        in `new` inform each other. Intervals are Student's, on the curves that reach each time, and
         are for the smooth curve, or with `noise` for a new observation.
 
         If the factors leave smooth variation in a channel, which the summary reports, it is
@@ -194,11 +194,15 @@ class FactorTables(FactorDraws):
         used = np.isin(curve, rows)
         estimate, se = np.full((2, len(self.channels), len(t)), np.nan)
         position = np.searchsorted(rows, curve[used])
-        estimate[:, used], se[:, used] = predict_points(
-            self.model, sums, position, t[used], noise, remainder
+        estimate[:, used], se[:, used], white = predict_points(
+            self.model, sums, position, t[used], remainder
         )
-        estimate, se, curve = estimate.ravel(), se.ravel(), np.tile(curve, len(self.channels))
-        half = se * t_quantile(np.inf, 1 - level)
+        # Files that did not count their units had normal limits.
+        df, tail = len(design.rows) - len(self.terms) if problem.ends else np.inf, (1 - level) / 2
+        local = [problem.reach([name]).critical(df, t, tail) for name in self.channels]
+        half = np.hypot(se * local, noise * white * t_quantile(df, 1 - level)).ravel()
+        estimate, se = estimate.ravel(), np.hypot(se, noise * white).ravel()
+        curve = np.tile(curve, len(self.channels))
         columns = {"channel": np.repeat(self.channels, len(t)), "t": np.tile(t, len(self.channels))}
         columns |= {"estimate": estimate, "se": se}
         columns |= {"lower": estimate - half, "upper": estimate + half}
