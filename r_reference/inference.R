@@ -337,9 +337,9 @@ average_table <- function(spread, alpha) {
 # How far the band extends below the light fit, and above it.
 band_reach <- function(spread, found, t, alpha) {
   tail <- band_levels(spread, t, alpha) / 2
-  half <- stats::qt(tail, found$df, lower.tail = FALSE) * sqrt(found$variance)
-  z <- stats::qnorm(tail, lower.tail = FALSE)
-  stretch <- curve_skewness(spread, t) * (2 * z^2 + 1) / (6 * z)
+  q <- stats::qt(tail, found$df, lower.tail = FALSE)
+  half <- q * sqrt(found$variance)
+  stretch <- curve_skewness(spread, t) * (2 * q^2 + 1) / (6 * q)
   list(down = half * (1 + pmax(-stretch, 0)), up = half * (1 + pmax(stretch, 0)))
 }
 
@@ -382,7 +382,7 @@ row_max <- function(m) m[cbind(seq_len(nrow(m)), max.col(m, "first"))]
 gaussian_smooth <- function(values, sd) {
   reach <- floor(4 * sd + 0.5)
   kernel <- stats::dnorm(-reach:reach, sd = sd)
-  ring <- stats::filter(c(values, rev(values)), kernel / sum(kernel), circular = TRUE)
+  ring <- stats::filter(rep(c(values, rev(values)), 2), kernel / sum(kernel), circular = TRUE)
   as.vector(ring)[seq_along(values)]
 }
 

@@ -9,7 +9,7 @@ read_curvemix <- function(path) {
   connection <- unz(path, "curvemix.json")
   on.exit(close(connection))
   manifest <- paste(readLines(connection, warn = FALSE), collapse = "")
-  if (!isTRUE(as.numeric(sub('.*"version": *([0-9]+).*', "\\1", manifest)) <= 2)) {
+  if (!isTRUE(as.numeric(sub('.*"version": *([0-9]+).*', "\\1", manifest)) <= 3)) {
     stop(path, " has a newer format. Use the read_curvemix of a later release.", call. = FALSE)
   }
 

@@ -16,7 +16,9 @@ units_skewness <- function(influence, sizes, largest = max(abs(influence))) {
   shares <- prop.table(matrix(sizes + 1e-200, nrow(influence), ncol(influence)), 2)
   raw <- colSums(influence^3) / (colSums(influence^2) + 1e-20)^1.5 / colSums(shares^1.5)
   count <- colSums(shares^1.5)^2 / colSums(shares^3)
-  gaussian_smooth(raw, length(raw) / 16) * max(1 - sum(6 / (count + 6)) / (sum(raw^2) + 1e-200), 0)
+  slope <- 1 + 6.51 / count + 20.2 / count^2
+  k <- slope * raw + (1.48 / count + 6.77 / count^2) * raw^3
+  gaussian_smooth(k, length(k) / 4) * max(1 - sum(slope^2 * 6 / (count + 6)) / (sum(k^2) + 1e-200), 0)
 }
 
 # The sum of the shares to the power 3/2, in each column.

@@ -56,7 +56,7 @@ _FAULTS = {
         ("one-sided p-values", "fosr_default", _INFER, "2 * special.stdtr(errors.df", "special.stdtr(errors.df"),
         ("Gaussian paths for a t process", "fosr_cluster", "inference/max_t.py", "_MOST_COPIES = 100", "_MOST_COPIES = 1"),
         ("flips not standardised", "fosr_few_units", "inference/sign_flips.py", "np.sqrt(usual / np.maximum(left, 1e-5))", "np.ones(len(left))"),
-        ("skewness of the wrong sign", "fosr_skewed", "inference/skewness.py", "np.maximum(-np.sign(z) * skewness, 0)", "np.maximum(np.sign(z) * skewness, 0)"),
+        ("skewness of the wrong sign", "fosr_skewed", "inference/skewness.py", "np.maximum(-np.sign(q) * skewness, 0)", "np.maximum(np.sign(q) * skewness, 0)"),
         ("skewness left in a test", "fosr_skewed", "inference/skewness.py", "np.maximum(-np.sign(t) * skewness, 0)", "0 * skewness"),
         ("variances not moderated", "fosr_null", "inference/multiscale.py", "_PRIOR_UNITS = 0.5", "_PRIOR_UNITS = 5"),
     ],

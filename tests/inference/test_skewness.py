@@ -26,9 +26,9 @@ def fit(y, treated):
 def test_the_quantile_matches_that_of_simulated_t_statistics():
     samples = np.random.default_rng(0).gamma(4, size=(200_000, 100)) - 4
     t = samples.mean(axis=1) / stats.sem(samples, axis=1)
-    z, expected = stats.norm.ppf(0.002), np.quantile(t, 0.002)
-    found = skewed_quantile(z, 1 / np.sqrt(100)) * stats.t.ppf(0.002, 99) / z
-    assert expected < z - 0.3
+    usual, expected = stats.t.ppf(0.002, 99), np.quantile(t, 0.002)
+    found = skewed_quantile(usual, 1 / np.sqrt(100))
+    assert expected < usual - 0.25
     assert found == pytest.approx(expected, abs=0.08)
 
 
@@ -61,6 +61,13 @@ def test_the_units_skewness_is_found_and_gaussian_noise_is_not():
     found = units_skewness(values - values.mean(axis=0), np.ones(500), kind)
     assert_allclose(found[:200], 1, atol=0.15)
     assert_allclose(found[200:], 0, atol=0.02)
+
+
+def test_a_small_samples_skewness_is_not_too_low():
+    values = np.random.default_rng(0).exponential(size=(20, 4000))
+    arguments = values - values.mean(axis=0), np.ones(20), np.zeros(4000, int)
+    assert units_skewness(*arguments, unbiased=False).mean() < 1.3
+    assert units_skewness(*arguments).mean() == pytest.approx(2, rel=0.1)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

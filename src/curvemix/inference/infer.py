@@ -73,6 +73,8 @@ class Sampling:
     """(p, observed time) values where no residual is left, as at a baseline; NaN elsewhere."""
     unity: np.ndarray | None = None
     """(p,) coefficients that give 1 for every curve. None takes the units to be symmetric."""
+    raw_skewness: bool = False
+    """Fits saved in format 2 keep their numbers, which took the sample's skewness as it was."""
 
     @cached_property
     def _levels(self) -> Levels | None:
@@ -92,19 +94,19 @@ class Sampling:
         if (levels := self._levels) is None:
             return np.zeros(len(t))
         nodes, influence = self.support.nodes, self.samples[0].influence
-        alike = np.zeros(len(nodes), np.intp)
+        alike = np.zeros(len(nodes), np.intp), not self.raw_skewness
         if derivative not in self._units_skewness:
             if len(levels.means) == 1:
                 own = levels.means[0] @ influence @ rows.T
             else:
                 means = (levels.means[:, :, None] * rows[:, None]).reshape(len(nodes), -1)
                 own = influence.reshape(len(influence), -1) @ means.T
-            self._units_skewness[derivative] = units_skewness(own, levels.sizes, alike)
+            self._units_skewness[derivative] = units_skewness(own, levels.sizes, *alike)
         pulls = levels.correlations(contrast[None])[..., 0]
         at_nodes = np.vecdot(pulls**2, pulls) * self._units_skewness[derivative]
         if (within := 1 - np.vecdot(pulls, pulls)).max() > NEGLIGIBLE:
             own = _combined(influence, contrast) @ rows.T
-            at_nodes += within * own_skewness(own, levels.shares(contrast), alike)
+            at_nodes += within * own_skewness(own, levels.shares(contrast), *alike)
         return np.interp(self.support.wrapped(t), nodes, at_nodes)
 
     @cached_property
@@ -185,9 +187,8 @@ class Inference(NamedTuple):
         self, levels: np.ndarray, skewness: np.ndarray | float = 0.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The edges about the light fit, at these two-sided p-values. They hold the estimate."""
-        z = -special.ndtri(levels / 2)
-        unit = self.light_se * t_quantile(self.df, levels) / z
-        lower, upper = (self.light - unit * skewed_quantile(end, skewness) for end in (z, -z))
+        t = t_quantile(self.df, levels)
+        lower, upper = (self.light - self.light_se * skewed_quantile(q, skewness) for q in (t, -t))
         return np.minimum(lower, self.estimate), np.maximum(upper, self.estimate)
 
 
@@ -250,12 +251,15 @@ class Spread:
     def _at_nodes(self) -> np.ndarray:
         return self.sampling.rows(self.sampling.support.nodes, self.functional.derivative)
 
-    @cached_property
-    def skewness(self) -> np.ndarray | float:
-        """For a band. A single number, such as a mean over time, has a t interval."""
+    def band(self, values: Inference, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With the allowance for skewness. A single number, such as a mean, has a t interval."""
         if self._windows is not None:
-            return 0.0
-        return self.sampling.skewness(self.functional, self._at_nodes)
+            return values.band(levels)
+        skewness = self.sampling.skewness(self.functional, self._at_nodes)
+        if self.sampling.raw_skewness:
+            z, t = -special.ndtri(levels / 2), t_quantile(values.df, levels)
+            skewness *= (2 * z + 1 / z) / (2 * t + 1 / t)
+        return values.band(levels, skewness)
 
     def infer(self, level: float) -> Inference:
         """The functional's values, with standard errors and pointwise intervals."""

@@ -152,7 +152,7 @@ class _Profile:
             along = np.unique(self.spread.sampling.path.clip(*self.t[[0, -1]]))
             path = replace(self.curve, rows=self.spread.sampling.rows(along, 0), t=along)
             levels = self.spread.band_levels(path, self.t, self.alpha)
-            band = values.band(levels, self.spread.skewness)
+            band = self.spread.band(values, levels)
             lower = (self.sign * np.array(band)).min(axis=0)[used].max()
         lower, upper = sorted([self.sign * lower, self.sign * high.max()])
         return Landmark(values.estimate[self.place], lower, upper, note)

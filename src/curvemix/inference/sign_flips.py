@@ -91,6 +91,7 @@ def unit_scores(
     null: np.ndarray,
     bins: np.ndarray,
     unity: np.ndarray | None = None,
+    unbiased: bool = True,
 ) -> UnitScores:
     """For the hypothesis that the (r, p) `contrasts` equal `null` in the given `bins`.
 
@@ -135,7 +136,8 @@ def unit_scores(
         mean = levels.means[0]
         residuals = (mean @ influence - _moved(information.pulls(mean), window, step.T)) * rest[1]
         residuals /= np.sqrt(np.vdot(residuals, residuals)) or 1
-        asymmetry = Asymmetry(residuals, levels.sizes[0], levels.correlations(contrasts)[0], shares)
+        correlations = levels.correlations(contrasts)[0]
+        asymmetry = Asymmetry(residuals, levels.sizes[0], correlations, shares, unbiased)
     return UnitScores(scores / size, shares, leaks, *rest, asymmetry)
 
 
@@ -247,7 +249,9 @@ def flipped(family: Sequence[UnitScores], n_draws: int) -> list[NullScores]:
 def _of_units(asymmetry: Asymmetry | None, order: np.ndarray, count: int) -> Asymmetry | None:
     if asymmetry is None:
         return None
-    return Asymmetry(*(in_rows([own, np.empty(count)])[0][order] for own in asymmetry))
+    residuals, sizes, correlations, shares, _ = in_rows([*asymmetry[:4], np.empty(count)])
+    ordered = residuals[order], sizes[order], correlations[order], shares[order]
+    return Asymmetry(*ordered, asymmetry.unbiased)
 
 
 def principal_axes(

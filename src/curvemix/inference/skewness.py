@@ -24,10 +24,10 @@ NEGLIGIBLE = 1e-6
 _UNSEEN = 1e-4
 
 
-def skewed_quantile(z: np.ndarray, skewness: np.ndarray | float) -> np.ndarray:
-    """The t statistic's quantile that matches the normal `z`, given the estimate's skewness."""
-    against = np.maximum(-np.sign(z) * skewness, 0)
-    return np.asarray(z + np.sign(z) * against * (2 * z**2 + 1) / 6)
+def skewed_quantile(q: np.ndarray, skewness: np.ndarray | float) -> np.ndarray:
+    """The t statistic's quantile, given Student's and the estimate's skewness."""
+    against = np.maximum(-np.sign(q) * skewness, 0)
+    return np.asarray(q + np.sign(q) * against * (2 * q**2 + 1) / 6)
 
 
 def without_skewness(t: np.ndarray, skewness: np.ndarray) -> np.ndarray:
@@ -63,30 +63,40 @@ class Levels:
         return np.maximum(own / (direction @ contrast + 1e-200)[:, None], _UNSEEN / own.shape[1])
 
 
-def units_skewness(influence: np.ndarray, sizes: np.ndarray, kind: np.ndarray) -> np.ndarray:
+def units_skewness(
+    influence: np.ndarray, sizes: np.ndarray, kind: np.ndarray, unbiased: bool = True
+) -> np.ndarray:
     """(place,) from (unit, place) influences, whose variances should follow (..., unit) `sizes`.
 
-    Sample skewness is noisy. So among neighbouring places of one `kind` it is smoothed, and shrunk
-    by James and Stein's rule: Gaussian curves are then left nearly as they are.
+    Sample skewness is too small, most of all just where a sample lacks the tail, and it is noisy.
+    So it is corrected, smoothed widely among places of one `kind`, and shrunk by James and Stein's
+    rule: Gaussian curves are then left nearly as they are.
     """
     scaled = influence / (np.abs(influence).max() + 1e-300)
     squares = np.square(scaled)
     own = np.einsum("gs,gs->s", squares, scaled) / (squares.sum(axis=0) + 1e-20) ** 1.5
     shares = _shares(sizes)
     cubes = np.vecdot(shares, np.sqrt(shares))
+    n = cubes**2 / np.vecdot(shares**2, shares) + np.zeros(len(own))
     # Under normality, the skewness of n equal units has a variance of about 6 / (n + 6).
-    noise = 6 / (cubes**2 / np.vecdot(shares**2, shares) + 6) + np.zeros(len(own))
-    raw = own / cubes
+    raw, noise = own / cubes, 6 / (n + 6)
+    if unbiased:
+        # Bobée and Robitaille's (1975) correction, which is that for gamma distributions.
+        slope = 1 + 6.51 / n + 20.2 / n**2
+        raw, noise = raw * (slope + (1.48 / n + 6.77 / n**2) * raw**2), noise * slope**2
     kept = 1 - np.bincount(kind, noise) / (np.bincount(kind, raw**2) + 1e-200)
-    parts = np.split(raw, np.flatnonzero(np.diff(kind)) + 1)
-    smooth = np.concatenate([ndimage.gaussian_filter1d(part, len(part) / 16) for part in parts])
+    parts, reach = np.split(raw, np.flatnonzero(np.diff(kind)) + 1), 1 / 4 if unbiased else 1 / 16
+    smooth = np.concatenate([ndimage.gaussian_filter1d(part, len(part) * reach) for part in parts])
     return np.asarray(smooth * np.maximum(kept, 0)[kind])
 
 
-def own_skewness(influence: np.ndarray, sizes: np.ndarray, kind: np.ndarray) -> np.ndarray:
+def own_skewness(
+    influence: np.ndarray, sizes: np.ndarray, kind: np.ndarray, unbiased: bool = True
+) -> np.ndarray:
     """Of the estimate that has these influences."""
     shares = _shares(sizes)
-    return np.asarray(np.vecdot(shares, np.sqrt(shares)) * units_skewness(influence, sizes, kind))
+    cubes = np.vecdot(shares, np.sqrt(shares))
+    return np.asarray(cubes * units_skewness(influence, sizes, kind, unbiased))
 
 
 def _shares(sizes: np.ndarray) -> np.ndarray:
@@ -105,6 +115,7 @@ class Asymmetry(NamedTuple):
     """(unit, contrast)"""
     shares: np.ndarray
     """(unit,) of the contrasts' variance."""
+    unbiased: bool = True
 
     def factors(self, scores: np.ndarray, weights: np.ndarray, kind: np.ndarray) -> np.ndarray:
         """(shape,) what takes each squared self-normalised sum to its value without skewness.
@@ -125,9 +136,10 @@ class Asymmetry(NamedTuple):
         rest = np.maximum(self.shares - np.square(self.correlations).mean(axis=1), 0)
         hats, skewness = squared + rest[:, None], np.zeros(len(total))
         if np.abs(design).max() > NEGLIGIBLE:
-            skewness += design * units_skewness(self.residuals @ weights, self.sizes, kind)
+            levels = self.residuals @ weights
+            skewness += design * units_skewness(levels, self.sizes, kind, self.unbiased)
         if within.max() > NEGLIGIBLE:
-            skewness += within * own_skewness(own - hats * total, hats.T, kind)
+            skewness += within * own_skewness(own - hats * total, hats.T, kind, self.unbiased)
         squares, cross, spread = (
             np.einsum("gs,gs->s", *pair) for pair in ((own, own), (hats, own), (hats, hats))
         )

@@ -114,10 +114,10 @@ class Binned:
         else:
             local = model.local
         # One number, tested on both sides, has no far tail for skewness to distort.
-        unity = (
-            None if model.fit.is_constant(self.hypothesis.contrasts) else model.fit.sampling.unity
-        )
-        return unit_scores(local, self.contrasts, self.null, self.bins, unity)
+        sampling = model.fit.sampling
+        unity = None if model.fit.is_constant(self.hypothesis.contrasts) else sampling.unity
+        skewness = unity, not sampling.raw_skewness
+        return unit_scores(local, self.contrasts, self.null, self.bins, *skewness)
 
     def normal_evidence(self, n_draws: int, root: np.ndarray | None) -> multiscale.Evidence:
         shapes, rows = self.shapes(np.ones(len(self.bins))), self.model.problem.bin_rows[self.bins]
@@ -205,7 +205,7 @@ def band_exclusions(
             values = with_intervals(estimate, light, spread.errors(curves[k].rows, t), 1 - share)
             largest[k] = max(largest[k], (np.abs(light) / values.light_se).max())
             if wanted[k]:
-                lower, upper = values.band(levels[k], spread.skewness)
+                lower, upper = spread.band(values, levels[k])
                 excluded[k] |= (lower > 0) | (upper < 0)
     stretches = map(_stretches, family, times, excluded)
     return list(zip(stretches, largest.tolist(), strict=True))

@@ -19,7 +19,7 @@ import numpy as np
 
 from curvemix.errors import CurvemixError, DataError, OptionError
 
-FORMAT, VERSION = "curvemix fit", 2
+FORMAT, VERSION = "curvemix fit", 3
 MANIFEST, RECORDS = "curvemix.json", "records.json"
 # Parsed JSON takes about this many times the memory of its text.
 _JSON_GROWTH = 10

@@ -34,4 +34,12 @@ def _from_1(records: Records) -> None:
             }
 
 
-MIGRATIONS: dict[int, Callable[[Records], None]] = {1: _from_1}
+_ADDED_IN_3: dict[str, dict[str, object]] = {"sampling": {"raw_skewness": True}}
+
+
+def _from_2(records: Records) -> None:
+    for record in records:
+        record["fields"].update(_ADDED_IN_3.get(record["kind"], {}))
+
+
+MIGRATIONS: dict[int, Callable[[Records], None]] = {1: _from_1, 2: _from_2}

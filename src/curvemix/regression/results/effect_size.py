@@ -86,7 +86,7 @@ def _ratio(
 
     columns = {"estimate": estimate, "se": se}
     columns["lower"], columns["upper"] = limits((raw.lower, raw.upper), 1 - level)
-    columns["band_lower"], columns["band_upper"] = limits(raw.band(levels, spread.skewness), levels)
+    columns["band_lower"], columns["band_upper"] = limits(spread.band(raw, levels), levels)
     # An effect is zero in SDs just when it is zero, so the test stays as it was.
     return columns | {"df": df, "p_value": raw.p_value, "estimable": estimable, "sd": deviation.sd}
 

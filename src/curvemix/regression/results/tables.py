@@ -103,7 +103,7 @@ def _columns(
         values = spread.infer(level)
         columns = {name: getattr(values, name) for name in _POINTWISE}
         if levels:
-            columns["band_lower"], columns["band_upper"] = values.band(levels[k], spread.skewness)
+            columns["band_lower"], columns["band_upper"] = spread.band(values, levels[k])
         found.append(columns | {name: getattr(values, name) for name in _EVIDENCE})
     return found
 
