@@ -128,7 +128,8 @@ def _like_a_code(value: float) -> bool:
 def _is_far(
     code: float, gap: float, width: float, others: np.ndarray, sample: list[np.ndarray]
 ) -> bool:
-    if gap <= FAR_IF_SUDDEN * width:
+    below_a_signal = code <= 0 < others[len(others) // 100]
+    if gap <= (FAR_IF_SUDDEN if below_a_signal else FAR) * width:
         return False
     if code in (0, 1, 100) and _is_baseline(code, sample):
         return False
@@ -147,7 +148,7 @@ def _is_far(
         counts = not (others % 1).any() and (gap < SMALL_COUNT or rough)
         if common or step == 0 or counts:
             return False
-    return gap > FAR * width or (code <= 0 < others[len(others) // 100] and gap > SUDDEN * step)
+    return gap > FAR * width or gap > SUDDEN * step
 
 
 def _is_baseline(value: float, sample: list[np.ndarray]) -> bool:

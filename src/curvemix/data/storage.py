@@ -160,6 +160,8 @@ class Gridded:
         count = self.n_curves if rows is None else len(rows)
         step = max(1, GRID_BLOCK_CELLS // len(self.grid))
         times = read_only(self.grid)
+        if rows is not None and isinstance(run := as_run(rows), slice) and not run.start:
+            rows = None
         for start in range(0, count, step):
             part = slice(start, min(start + step, count))
             source = part if rows is None else as_run(rows[part])

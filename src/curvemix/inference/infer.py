@@ -24,7 +24,8 @@ from curvemix.inference.skewness import (
     units_skewness,
 )
 from curvemix.inference.support import Support
-from curvemix.linalg.bases import Basis, Subspace
+from curvemix.linalg.bases import Subspace
+from curvemix.linalg.batched import add_diagonal, median
 from curvemix.linalg.mode_blocks import contract
 
 # Two units give one degree of freedom, and three give two.
@@ -35,6 +36,8 @@ _PRIOR_DF = 8
 ROUNDING = 1e-11
 # Of the shortest window: short enough to be exact on a spline, and long enough for rounding.
 _STEP = 1e-3
+# Bounds on the memory of the basis rows that a fit keeps.
+_KEPT_GRIDS, _MOST_KEPT_TIMES = 6, 2000
 
 
 @dataclass(frozen=True)
@@ -118,9 +121,25 @@ class Sampling:
     def rounding(self) -> float:
         return ROUNDING * float(np.abs(self.light).max())
 
-    def rows(self, t: np.ndarray, derivative: int, basis: Basis | None = None) -> np.ndarray:
+    def rows(self, t: np.ndarray, derivative: int, in_parent: bool = False) -> np.ndarray:
         """(time, K) values of the basis, or its derivative by central differences."""
-        basis, nodes = basis or self.basis, self.support.nodes
+        if len(t) > _MOST_KEPT_TIMES:
+            return self._evaluate(t, derivative, in_parent)
+        # Every curve of a table asks for the same few grids.
+        key, kept = (t.astype(float).tobytes(), derivative, in_parent), self._kept_rows
+        if (rows := kept.get(key)) is None:
+            if len(kept) >= _KEPT_GRIDS:
+                kept.clear()
+            rows = kept[key] = self._evaluate(t, derivative, in_parent)
+            rows.flags.writeable = False
+        return rows
+
+    @cached_property
+    def _kept_rows(self) -> dict[tuple[bytes, int, bool], np.ndarray]:
+        return {}
+
+    def _evaluate(self, t: np.ndarray, derivative: int, in_parent: bool) -> np.ndarray:
+        basis, nodes = self.basis.parent if in_parent else self.basis, self.support.nodes
         if not derivative:
             return basis.evaluate(t)
         step = _STEP * np.diff(nodes).min()
@@ -227,7 +246,7 @@ class Spread:
 
     def __init__(self, sampling: Sampling, functional: Functional) -> None:
         self.sampling, self.functional = sampling, functional
-        contrast, size = functional.contrast, sampling.basis.size
+        contrast = functional.contrast
         influences = [_combined(sample.influence, contrast) for sample in sampling.samples]
         self.corrections = list(map(self._correct, sampling.samples, influences))
         self.covariances = [each.covariance for each in self.corrections]
@@ -236,7 +255,7 @@ class Spread:
         if sampling.overlap is not None:
             cells = _combined(sampling.overlap, contrast)
             self._cells, self._most_df = cells.T @ cells, sum(map(len, influences))
-        self.rounding = (sampling.rounding * np.linalg.norm(contrast)) ** 2 * np.eye(size)
+        self.rounding = (sampling.rounding * np.linalg.norm(contrast)) ** 2
 
     @cached_property
     def _windows(self) -> np.ndarray | None:
@@ -320,7 +339,7 @@ class Spread:
             df = 1 / np.maximum(1 / df, lumpiness)
             expected = _quadratic(rows, self._family)
             variance = (df * variance + _PRIOR_DF * expected) / (df + _PRIOR_DF)
-        return Errors(variance + _quadratic(rows, self.rounding), df, estimable)
+        return Errors(variance + self.rounding * np.vecdot(rows, rows), df, estimable)
 
     @cached_property
     def _family(self) -> np.ndarray | None:
@@ -361,15 +380,14 @@ class Spread:
             return np.full(len(t), alpha)
         # The parent basis has no arbitrary signs or rotations, so neither has this root.
         basis, times = self.sampling.basis, along.t[estimable]
-        covariance = (
-            basis.matrix @ (self.rounding + np.sum(self.covariances, axis=0)) @ basis.matrix.T
-        )
+        total = add_diagonal(np.sum(self.covariances, axis=0), self.rounding)
+        covariance = basis.matrix @ total @ basis.matrix.T
         variance = np.abs(np.diag(covariance))
         root = np.linalg.cholesky(
             covariance + np.diag(1e-7 * variance + 1e-12 * variance.max() + 1e-300)
         )
-        rows = self.sampling.rows(times, along.derivative, basis.parent)
-        levels = pointwise_levels(rows @ root, np.median(df[estimable]), alpha)
+        rows = self.sampling.rows(times, along.derivative, in_parent=True)
+        levels = pointwise_levels(rows @ root, float(median(df[estimable])), alpha)
         return np.interp(self.sampling.support.wrapped(t), times, levels)
 
 

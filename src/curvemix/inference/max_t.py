@@ -63,5 +63,6 @@ def joint_levels(curves: Sequence[np.ndarray], df: float, alpha: float) -> list[
             squares /= squares.sum(axis=1, keepdims=True) * np.float32(1 + 1e-6) - squares
             squares *= (copies / heights[-1] ** 2).astype(np.float32)[:, None, None]
         largest.append(squares.max(axis=0))
-    factor = np.sqrt(np.quantile(np.max(largest, axis=0), 1 - alpha))
+    ranked = np.sort(np.max(largest, axis=0), axis=None)
+    factor = np.sqrt(np.interp((1 - alpha) * (len(ranked) - 1), np.arange(len(ranked)), ranked))
     return [np.minimum(2 * special.stdtr(copies, -factor * own), alpha) for own in heights]

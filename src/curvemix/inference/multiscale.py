@@ -97,7 +97,8 @@ def _bayes_factors(shares: np.ndarray, count: int, r: int) -> np.ndarray:
     logs = shares if r == 1 else shares.astype(float)
     power, constant = count * r / 2, (r - 1) / 2
     decisive = -np.expm1(-(_DECISIVE[r > 1] + constant) / power) / _SHRINKAGE
-    np.minimum(logs, min(float(decisive), 1), out=logs)
+    if logs.max() > (most := min(float(decisive), 1)):
+        np.minimum(logs, most, out=logs)
     logs *= -_SHRINKAGE
     logs += 1
     np.log(logs, out=logs)

@@ -96,6 +96,12 @@ def _invert_tiny(matrices: np.ndarray) -> tuple[np.ndarray, float]:
     return -swept, log_determinant
 
 
+def median(values: np.ndarray) -> np.ndarray:
+    """Along the last axis. On a few hundred values, `np.median` takes several times as long."""
+    ordered, count = np.sort(values), values.shape[-1]
+    return np.asarray(ordered[..., count // 2] + ordered[..., (count - 1) // 2]) / 2
+
+
 def matrix_roots(matrices: np.ndarray) -> np.ndarray:
     """R with R'R equal to each positive semidefinite matrix; its largest rows come last."""
     values, vectors = np.linalg.eigh(matrices)

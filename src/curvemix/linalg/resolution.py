@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from curvemix.linalg.bases import Bins, SplineBasis
+from curvemix.linalg.batched import median
 from curvemix.linalg.knots import UNITS_PER_SPAN
 from curvemix.linalg.time_sums import TimeSums
 
@@ -74,7 +75,7 @@ def _sizes(estimate: np.ndarray, se: np.ndarray, discrete: bool) -> tuple[int, n
     detail = plain / se
     peak, width = detail.max(axis=-1), octave.sum(axis=-1)
     # The noise at these frequencies may be the same at all times, or follow the total variance.
-    noise = [1.4826 * np.median(a, -1, keepdims=True) for a in (each[0], each[0] / se)]
+    noise = [1.4826 * median(a)[..., None] for a in (each[0], each[0] / se)]
     outlying = (plain > _LOCALISED * noise[0]) & (detail > _LOCALISED * noise[1])
     # Discrete outcomes move in steps, and among few curves one step passes for a small transient.
     transient = outlying.any(axis=-1) & (peak > 2 * discrete)

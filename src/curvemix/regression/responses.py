@@ -25,10 +25,11 @@ P = ParamSpec("P")
 
 def each_response(fit: Callable[P, Single]) -> Callable[P, Single | ChannelsResult]:
     """Fit ``x + y ~ ...`` one response at a time, and join the results."""
+    parameters = signature(fit)
 
     @wraps(fit)
     def fitted(*args: P.args, **kwargs: P.kwargs) -> Single | ChannelsResult:
-        options = signature(fit).bind(*args, **kwargs).arguments
+        options = parameters.bind(*args, **kwargs).arguments
         formula, data = options.pop("formula"), options.pop("data")
         require_curves(data)
         formulas = by_response(formula, data.variables, list(data.covariates.columns))

@@ -111,6 +111,5 @@ def _columns(
 def labelled_table(families: Sequence[Family], parts: list[dict[str, np.ndarray]]) -> pd.DataFrame:
     labels, count = [c.labels for family in families for c in family], len(parts[0]["estimate"])
     named = {name: pd.Index([own[name] for own in labels]).repeat(count) for name in labels[0]}
-    return pd.DataFrame(
-        named | {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
-    )
+    numbers = {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
+    return pd.DataFrame(named | numbers, copy=False)
