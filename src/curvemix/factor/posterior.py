@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -20,9 +21,14 @@ from curvemix.factor.options import Schedule
 from curvemix.factor.participants import between_loadings
 from curvemix.factor.problem import Problem
 from curvemix.factor.remainder import Remainder, find_remainder
+from curvemix.factor.sampled import Sampled, summarise
+from curvemix.linalg.batched import matrix_roots
+from curvemix.linalg.grids import evenly_chosen
 
 # A remainder's draws vary in so many leading directions, which bounds their memory.
 _VARIED = 20
+# Each draw of the whole curves holds all the units, so a few give their moments closely.
+_CURVE_DRAWS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +97,30 @@ class FactorModel:
             penalty = 1 / prior.ravel()
             found.append(jackknife(sums, d, noise, np.diag(within), np.diag(between), penalty))
         return found
+
+    @cached_property
+    def sampled(self) -> Sampled | None:
+        """None in files before format 3, and under a fixed prior, whose posterior is reported."""
+        if self.problem.prior.rates is None:
+            return None
+        return summarise(self.problem, self._curve_draws())
+
+    def _curve_draws(self) -> Iterator[np.ndarray]:
+        """(channel, curve, M) draws of factors plus remainder, in the data's units."""
+        sums, p = self.problem.sums, len(self.problem.sums.x)
+        rng, given = np.random.default_rng(self.schedule.seed), {}
+        for d, own in self.remainders.items():
+            spread = own.condition(sums.curve_grams(d))[1]
+            given[d] = spread / own.noise_variance, matrix_roots(spread).mT
+        places = np.array([*np.ndindex(self.draws.variance.shape[:2])])
+        for chain, draw in evenly_chosen(places, _CURVE_DRAWS):
+            coefficients = self.draws.coefficients[chain, draw]
+            curves = self.draws.scores[chain, draw].T @ coefficients[:, p:]
+            for d, (gain, root) in given.items():
+                fitted = (curves[d] + sums.x.T @ coefficients[d, :p])[..., None]
+                left = sums.products[0, d].T[..., None] - sums.curve_grams(d) @ fitted
+                curves[d] += (gain @ left + root @ rng.standard_normal(fitted.shape))[..., 0]
+            yield curves * self.problem.scale[:, None, None]
 
     def widened(self) -> FactorModel:
         """With the loadings from which the limits of variances and covariances are read."""
@@ -233,6 +263,13 @@ class FactorModel:
         return draws
 
     def coefficient_covariance(self, level: str = "total") -> np.ndarray:
+        """The estimate: `posterior_covariance`, or with participants an analysis of variance."""
+        if len(self.ranks) == 1 or self.sampled is None:
+            return self.posterior_covariance(level)
+        between, within = self.sampled.covariances
+        return {"between": between, "within": within, "total": between + within}[level]
+
+    def posterior_covariance(self, level: str = "total") -> np.ndarray:
         """(channel x M, channel x M) posterior mean covariance of factors plus remainders."""
         own = self.loading_coefficients(level)
         flat = own.reshape(-1, own[0, 0, 0].size)
@@ -240,6 +277,6 @@ class FactorModel:
         return factors + block_diag(*self.remainder_covariance(level))
 
     def covariance(self, t: np.ndarray, level: str = "total") -> np.ndarray:
-        """The mean of `covariance_draws`, without forming them."""
+        """(channel x time, channel x time) the estimate."""
         basis = np.kron(np.eye(len(self.problem.scale)), self.problem.basis.evaluate(t))
         return basis @ self.coefficient_covariance(level) @ basis.T

@@ -34,15 +34,16 @@ def _from_1(records: Records) -> None:
             }
 
 
-def _without_ends(records: Records) -> None:
-    """The units at each time were not counted, so no time is marked as thin."""
-    for record in records:
-        if record["kind"] in ("component_inputs", "factor_problem"):
-            record["fields"]["ends"] = {"tuple": []}
+_ADDED_IN_3: dict[str, dict[str, object]] = {
+    "sampling": {"raw_skewness": True},
+    **{kind: {"ends": {"tuple": []}} for kind in ("component_inputs", "factor_problem")},
+    "factor_posterior": {"sampled": None},
+}
 
 
 def _from_2(records: Records) -> None:
-    _without_ends(records)
+    for record in records:
+        record["fields"].update(_ADDED_IN_3.get(record["kind"], {}))
 
 
 MIGRATIONS: dict[int, Callable[[Records], None]] = {1: _from_1, 2: _from_2}
