@@ -8,7 +8,8 @@
 #   draws       a few from the posterior: each a list of `beta` (K x columns), `roots` and `noise`;
 #               and the prior of cbind(beta, roots), whose row k times t(`centring`) is normal about 0
 #               with precision diag(`precision`[k, ]) `shape`
-#   posterior   its mean of each level's `covariances` (K x K, with the remainders) and of `noise`
+#   posterior   its mean of each level's `covariances` (K x K, with the remainders) and of `noise`;
+#               and the total covariance that is `reported`
 #   penalties   the diagonal of the jackknife's P, for each channel
 #   at          the (times x M) functions at which to compare
 
@@ -43,7 +44,7 @@ factor_model <- function(curves, remainders, draws, posterior, penalties, noise_
 
   weights <- rep(trapezoid(data$grid), length(plain))
   on_grid <- joint(data$on_grid)
-  covariance <- on_grid %*% tcrossprod(Reduce(`+`, posterior$covariances), on_grid)
+  covariance <- on_grid %*% tcrossprod(posterior$reported, on_grid)
   parts <- eigen(covariance * sqrt(weights %o% weights), symmetric = TRUE)
   leading <- seq_len(min(sum(data$column > 0), sum(parts$values > 1e-12 * parts$values[1])))
   functions <- parts$vectors[, leading, drop = FALSE] / sqrt(weights)

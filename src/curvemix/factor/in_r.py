@@ -194,9 +194,10 @@ def _arguments(model: FactorModel, table: dict[str, object], grid: np.ndarray) -
         "draws": [_draw(model, *place) for place in chosen],
         "posterior": {
             "covariances": [
-                model.coefficient_covariance(level) / np.outer(scales, scales)
+                model.posterior_covariance(level) / np.outer(scales, scales)
                 for level in _covariances(model).values()
             ],
+            "reported": model.coefficient_covariance() / np.outer(scales, scales),
             "noise": model.draws.variance.mean(axis=(0, 1)),
         },
         "penalties": [own.penalty for own in model.jackknives],

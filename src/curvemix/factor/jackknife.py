@@ -46,12 +46,19 @@ class Jackknife:
         step = max(1, WORK_CELLS // self.influence.size)
         return np.concatenate([self._df(maps[k : k + step]) for k in range(0, len(maps), step)])
 
+    def sizes(self, maps: np.ndarray) -> np.ndarray:
+        """(unit, time) the variances that the model expects of the influences."""
+        return np.asarray(np.einsum("grt,grt->gt", *self._pulls(maps)))
+
+    def _pulls(self, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        units, p, _ = self.directions.shape
+        reach = self.directions.mT @ (self.inverse @ maps.T).reshape(p, -1)
+        reach = reach.reshape(units, -1, len(maps))
+        return self.deleted @ reach, reach
+
     def _df(self, maps: np.ndarray) -> np.ndarray:
         # The influences have covariance diag(own) - K A^-1 K', with one row of K for each unit.
-        (units, p, _), count = self.directions.shape, len(maps)
-        reach = self.directions.mT @ (self.inverse @ maps.T).reshape(p, -1)
-        reach = reach.reshape(units, -1, count)
-        pulls = self.deleted @ reach
+        (pulls, reach), units, count = self._pulls(maps), len(self.directions), len(maps)
         diagonal = (pulls * reach).sum(axis=1)
         rows = self.directions @ pulls.reshape(units, self.directions.shape[2], -1)
         rows = rows.reshape(units, -1, count).transpose(2, 0, 1) @ np.linalg.cholesky(self.inverse)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtri
 
 from curvemix.factor.posterior import FactorModel
 from curvemix.inference.max_t import pointwise_levels, t_quantile
+from curvemix.inference.skewness import own_skewness, skewed_quantile
 
 
 def mean_curves(model: FactorModel, weights: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -48,8 +50,7 @@ def jackknife_table(
     """A weighted sum of the coefficient curves, with t limits that count the independent units."""
     problem, fit = model.problem, model.jackknives[channel]
     maps = partial(_maps, model, weights, channel)
-    # The band is for the whole curve, whichever times are reported.
-    whole = np.linspace(*problem.span, 5 * problem.basis.size)
+    whole = _whole(model)
     vectors, sizes, _ = np.linalg.svd(fit.root(maps(whole)), full_matrices=False)
     root = (vectors * sizes)[:, : problem.basis.size]
     levels = pointwise_levels(root, float(np.median(fit.df(maps(whole)))), 1 - level)
@@ -59,6 +60,29 @@ def jackknife_table(
     columns = {"t": t, "estimate": estimate, "se": se, "df": df}
     columns |= {"lower": estimate - half, "median": estimate, "upper": estimate + half}
     return columns | {"band_lower": estimate - reach, "band_upper": estimate + reach}
+
+
+def with_skewed_band(
+    table: pd.DataFrame, model: FactorModel, weights: np.ndarray, channel: int
+) -> pd.DataFrame:
+    """The band of a weighted sum, lengthened on the side to which the units' influences lean."""
+    if model.sampled is None:
+        return table
+    fit, whole = model.jackknives[channel], _whole(model)
+    maps = _maps(model, weights, channel, whole)
+    found = own_skewness(fit.influence @ maps.T, fit.sizes(maps).T, np.zeros(len(whole), int))
+    skewness, estimate, se = np.interp(table["t"], whole, found), table["estimate"], table["se"]
+    edges = {
+        name: ((estimate - table[name]) / se).to_numpy() for name in ("band_lower", "band_upper")
+    }
+    return table.assign(
+        **{name: estimate - se * skewed_quantile(q, skewness) for name, q in edges.items()}
+    )
+
+
+def _whole(model: FactorModel) -> np.ndarray:
+    """A band is for the whole curve, whichever times are reported."""
+    return np.linspace(*model.problem.span, 5 * model.problem.basis.size)
 
 
 def joint_root(model: FactorModel, rows: np.ndarray, t: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import combinations
 
@@ -15,7 +15,7 @@ from curvemix.errors import DataError, check_choice, check_share, first_few
 from curvemix.factor.posterior import FactorModel
 from curvemix.factor.prediction import predict_points
 from curvemix.factor.results.arrays import FactorDraws
-from curvemix.factor.results.means import jackknife_table, joint_root
+from curvemix.factor.results.means import jackknife_table, joint_root, with_skewed_band
 from curvemix.inference.max_t import t_quantile
 from curvemix.linalg.threads import one_thread_if_small
 from curvemix.output.covariance import covariance_table
@@ -38,12 +38,47 @@ def draws_table(draws: np.ndarray, t: np.ndarray, level: float, **labels: str) -
     return pd.DataFrame({**labels, **columns})
 
 
-def _moments(model: FactorModel, t: np.ndarray, source: str) -> dict[tuple[str, str], np.ndarray]:
-    """(chain, draw, time) by quantity and channel."""
-    names, variances = model.problem.design.responses, model.variance_draws(t, source)
-    crossed = model.cross_covariance_draws(t, source)
-    found = {("variance", name): variances[:, :, d] for d, name in enumerate(names)}
-    return found | {("cross_covariance", pair): own for pair, own in crossed.items()}
+def _moment_tables(
+    model: FactorModel, t: np.ndarray, source: str, level: float
+) -> Iterator[pd.DataFrame]:
+    """Each channel's variance, and then each pair's covariance at the same time."""
+    problem, names = model.problem, model.problem.design.responses
+    posterior, widened = (_moments(own, t, source) for own in (model, model.widened()))
+    basis, count = problem.basis.evaluate(t), len(names)
+    blocks = model.coefficient_covariance(source).reshape(count, -1, count, problem.basis.size)
+    pairs = [*((d, d) for d in range(count)), *combinations(range(count), 2)]
+    for (a, b), plain, draws in zip(pairs, posterior, widened, strict=True):
+        channels = list(dict.fromkeys([names[a], names[b]]))
+        reach, se = problem.reach(channels), plain.std((0, 1), ddof=1)
+        if model.sampled is not None:
+            # The curves that have stopped were drawn from the model, and so add nothing.
+            units = reach.units(t).clip(2)
+            error = np.interp(t, model.sampled.times, model.sampled.errors[source][a, b])
+            error *= np.sqrt(problem.units.count / units)
+            half = error * t_quantile(units - 1, 1 - level)
+            draws, se = _stretched(draws, half, level, a == b), np.maximum(se, error)
+        quantity = "variance" if a == b else "cross_covariance"
+        table = draws_table(draws, t, level, quantity=quantity, channel=", ".join(channels))
+        table = reach.marked(
+            table.assign(estimate=np.vecdot(basis @ blocks[a, :, b], basis), se=se)
+        )
+        yield table.replace(-np.inf, 0) if a == b else table
+
+
+def _moments(model: FactorModel, t: np.ndarray, source: str) -> list[np.ndarray]:
+    """(chain, draw, time) in the order of `_moment_tables`."""
+    variances = np.moveaxis(model.variance_draws(t, source), 2, 0)
+    return [*variances, *model.cross_covariance_draws(t, source).values()]
+
+
+def _stretched(draws: np.ndarray, half: np.ndarray, level: float, positive: bool) -> np.ndarray:
+    """About their median, until their interval is as wide as one of this `half`-width.
+
+    A variance is stretched on the log scale, where its error is nearly symmetric (Miller 1968).
+    """
+    lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], (0, 1))
+    stretch = np.maximum(2 * half / (upper - lower), 1)
+    return median * (draws / median) ** stretch if positive else median + stretch * (draws - median)
 
 
 class FactorTables(FactorDraws):
@@ -62,10 +97,9 @@ class FactorTables(FactorDraws):
     ) -> pd.DataFrame:
         """Each channel's mean and variance, and each pair's covariance at the same time.
 
-        `estimate` and `se` are the posterior mean and SD. With participants, the mean's rows are
-        those of `coef`'s jackknife, and the other limits have the participants' degrees of
-        freedom. Variances are without noise. Where too few `units` reach a time, `estimable` is
-        False and the limits are infinite.
+        Variances are without noise. Their limits are the posterior's, widened as far as deleting
+        one unit at a time shows to be needed. With participants, the mean's rows are those of
+        `coef`. Where too few `units` reach a time, `estimable` is False and limits are infinite.
 
         Args:
             grid: The times; by default, the fit's `grid`.
@@ -75,27 +109,18 @@ class FactorTables(FactorDraws):
         """
         check_choice("source", source, self.model.levels)
         t, names = self._timeline.read(grid), self.channels
-        reach = self.model.problem.reach
-        reaches = {", ".join(own): reach(own) for k in (1, 2) for own in combinations(names, k)}
         if self.model.problem.has_participants:
             means = self._curves({"mean": self._average_row}, t, level)
             tables = [means.rename(columns={"term": "quantity"}).drop(columns="df")]
         else:
-            mean = self._mean_draws(t)
-            tables = [
-                reaches[name].marked(
-                    draws_table(mean[:, :, d], t, level, quantity="mean", channel=name)
-                )
-                for d, name in enumerate(names)
-            ]
-        posterior, widened = (
-            _moments(own, t, source) for own in (self.model, self.model.widened())
+            mean, tables = self._mean_draws(t), []
+            for d, name in enumerate(names):
+                table = draws_table(mean[:, :, d], t, level, quantity="mean", channel=name)
+                table = with_skewed_band(table, self.model, self._average_row, d)
+                tables.append(self.model.problem.reach([name]).marked(table))
+        return pd.concat(
+            [*tables, *_moment_tables(self.model, t, source, level)], ignore_index=True
         )
-        for (quantity, name), draws in posterior.items():
-            table = draws_table(widened[quantity, name], t, level, quantity=quantity, channel=name)
-            table = table.assign(estimate=draws.mean((0, 1)), se=draws.std((0, 1), ddof=1))
-            tables.append(reaches[name].marked(table))
-        return pd.concat(tables, ignore_index=True)
 
     def coef(self, grid: ArrayLike | None = None, level: float = 0.95) -> pd.DataFrame:
         """The mean's coefficient curves, one row per term, channel and time.
@@ -218,5 +243,6 @@ class FactorTables(FactorDraws):
             for d, name in enumerate(self.channels):
                 columns = jackknife_table(self.model, row, d, t, level)
                 table = pd.DataFrame({"term": term, "channel": name, **columns})
+                table = with_skewed_band(table, self.model, row, d)
                 tables.append(self.model.problem.reach([name]).marked(table))
         return pd.concat(tables, ignore_index=True)
