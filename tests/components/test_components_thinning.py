@@ -67,6 +67,58 @@ def test_a_quiet_thin_end_gets_a_small_variance(direction):
     assert np.ptp(found.coef().query("term != 'Intercept'")["estimate"]) < 1e-9
 
 
+def test_roughness_that_splines_miss_does_not_inflate_a_growing_variance():
+    def growing(s, t):
+        return rough(s, t) * np.sqrt((0.1 + s**1.5) * (0.1 + t**1.5))
+
+    for seed in range(4):
+        table = draw(growing, seed=seed)
+        largest = np.diag(cm.fpca("y", curves(table)).covariance).max()
+        assert largest < np.ptp(table["y"]) ** 2 / 2
+
+
+def dropouts(kernel, seed):
+    """Forty curves, of which four reach the last ten of 30 times; and their hidden values."""
+    random, t = np.random.default_rng(seed), np.linspace(0, 3, 30)
+    y = random.multivariate_normal(0 * t, kernel(t[:, None], t) + 0.04 * np.eye(30), 40)
+    hidden = np.arange(30) >= np.where(np.arange(40) < 4, 30, 20)[:, None]
+    data = cm.Curves.from_arrays({"y": np.where(hidden, np.nan, y)}, t)
+    return data, np.where(hidden, y, np.nan).ravel()
+
+
+@pytest.mark.parametrize("method", ["face", "likelihood", "moments"])
+def test_a_thin_end_is_counted_named_and_shaded(method):
+    found = cm.fpca("y", dropouts(rough, 0)[0], method=method)
+    table = found.table()
+    assert list(table["units"]) == [40] * 20 + [4] * 10
+    np.testing.assert_allclose(table["variance"], np.diag(found.covariance))
+    for name in "mean", "coefficients", "eigenfunctions":
+        assert list(found.tables()[name]["estimable"][:30]) == [True] * 20 + [False] * 10
+    assert "as few as 4, reach t = 2.069 to 3." in " ".join(found.summary().split())
+    for kind in "components", "covariance":
+        assert "Too few units" in [text.get_text() for text in found.plot(kind).legends[0].texts]
+
+
+def test_participants_are_counted_and_sparse_curves_are_not_thin():
+    table = two_components(np.random.default_rng(0).random((120, 5)), 30, 1)
+    found = cm.mfpca("y", curves(table), group="subject")
+    assert found.table()["units"].max() == 30 and found.table()["estimable"].all()
+    assert "Fewer than" not in found.summary()
+
+
+def test_limits_cover_where_four_curves_show_a_growing_variance():
+    def growing(s, t):
+        return rough(s, t) * np.sqrt((1 + 4 * s / 3) * (1 + 4 * t / 3))
+
+    held = []
+    for seed in range(10):
+        data, hidden = dropouts(growing, seed)
+        table = cm.fpca("y", data).predict(noise=True).assign(y=hidden).dropna()
+        held.append(table["y"].between(table["lower"], table["upper"]).mean())
+        assert (table["upper"] - table["estimate"] > 2.3 * table["se"]).all()
+    assert np.mean(held) > 0.92
+
+
 @pytest.mark.parametrize("basis", [4, 8, 25])
 def test_a_given_basis_is_protected_too(basis):
     assert np.diag(cm.fpca("y", curves(draw()), basis=basis).covariance).max() < 3
@@ -120,8 +172,8 @@ def test_the_process_has_the_exact_deviance_and_gradient(monkeypatch):
     monkeypatch.setattr(thinning, "refit", lambda *own: calls.append(own) or refit(*own))
     cm.mfpca("y", curves(draw(waves).assign(subject=lambda r: r["id"] // 2)), group="subject")
     start, problem, parts, levels, mean = calls[1]
-    start = start.with_spread()
-    start = replace(start, parameters=start.parameters + np.sin(np.arange(25)) / 5)
+    spread = np.exp(np.sin(start.times) / 5)
+    start = replace(start, parameters=start.parameters + np.sin(np.arange(5)) / 5, spread=spread)
     root = matrix_roots(start.covariance).T
     whole = Elimination(problem.sums, padded(levels[0].loadings, len(root)), root)
     mean = Posterior(problem, whole, mean.smoothing)
@@ -130,8 +182,8 @@ def test_the_process_has_the_exact_deviance_and_gradient(monkeypatch):
     def at(step):
         return deviance(replace(start, parameters=start.parameters + step))
 
-    assert at(0)[0] == pytest.approx(mean.value + start.prior()[0])
-    slopes = [(at(step)[0] - at(-step)[0]) / 2e-4 for step in 1e-4 * np.eye(25)]
+    assert at(0)[0] == pytest.approx(mean.value)
+    slopes = [(at(step)[0] - at(-step)[0]) / 2e-4 for step in 1e-4 * np.eye(5)]
     np.testing.assert_allclose(at(0)[1], slopes, rtol=1e-4)
 
 

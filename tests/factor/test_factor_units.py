@@ -174,7 +174,17 @@ def test_knots_follow_the_units_and_bands_widen_where_they_thin_out():
     assert np.diag(fit.covariance).max() < 3 * y.var()
     widths = fit.coef().eval("band_upper - band_lower")
     assert widths.iloc[-1] > widths.iloc[:25].max()
-    assert "knots that follow" not in short(data, "y", basis=8).summary()
+    assert "knots that follow" not in short(simulated(rng, False), basis=8).summary()
+
+
+@pytest.mark.parametrize("options", [{}, {"basis": 8}, {"noise_sd": 0.2}])
+def test_a_quiet_thin_end_gets_a_small_variance_and_no_limits(options):
+    table = forecasts.simulated("fading", "4 of 100 ten times as long", np.random.default_rng(0))
+    fit = short(forecasts.curves(table), "y", **options)
+    found = fit.table([0.5, 6]).query("quantity == 'variance'")
+    assert (found["estimate"] < 5 * forecasts.ALL_KERNELS["fading"](found["t"], found["t"])).all()
+    assert list(found["estimable"]) == list(np.isfinite(found["upper"])) == [True, False]
+    assert found["units"].iloc[1] <= 4 and "Fewer than 8 units" in fit.summary()
 
 
 def test_a_sharp_peak_that_few_participants_share_stays_in_the_mean():
@@ -255,6 +265,29 @@ def test_with_few_participants_their_variance_has_the_limits_of_a_chi_squared():
     expected = squares / stats.chi2.ppf([0.9, 0.1], 4)
     np.testing.assert_allclose([found["lower"], found["upper"]], expected, rtol=0.15)
     assert found["estimate"] == pytest.approx(fit.covariance_at([5], source="between").item())
+
+
+def test_the_variance_between_participants_is_not_held_to_their_factors():
+    rng, t, unit = np.random.default_rng(0), np.linspace(0, 1, 12), np.arange(48) // 8
+    y = rng.normal(size=(6, 12)).cumsum(axis=1)[unit] + rng.normal(size=(48, 12)).cumsum(axis=1)
+    data = cm.Curves.from_arrays({"y": y}, t, pd.DataFrame({"id": unit}))
+    fit, y = short(data, "y", n_components=(1, 4)), y.reshape(6, 8, -1)
+    between = y.mean(axis=1).var(axis=0, ddof=1) - y.var(axis=1, ddof=1).mean(axis=0) / 8
+    found = np.diag(fit.covariance_at(None, source="between"))
+    assert found.mean() == pytest.approx(between.mean(), rel=0.1)
+
+
+def test_heavy_and_skewed_tails_widen_variances_limits_and_skew_bands():
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 10)
+    levels = stats.lognorm(0.8).ppf((np.arange(80) + 0.5) / 80)
+    y = levels[:, None] + rng.normal(0, 0.1, (80, 10))
+    fit = short(cm.Curves.from_arrays({"y": y}, t), "y", n_components=1, draws=300)
+    mean, variance = (row for _, row in fit.table([0.5]).iterrows())
+    error = ((levels - levels.mean()) ** 2).std() / np.sqrt(80)
+    assert variance["se"] == pytest.approx(error, rel=0.1)
+    assert variance["upper"] > variance["estimate"] + 2 * error
+    for row in mean, fit.coef([0.5]).iloc[0]:
+        assert row["band_upper"] - row["estimate"] > 1.1 * (row["estimate"] - row["band_lower"])
 
 
 def test_forecasts_from_a_few_curves_cover():

@@ -87,7 +87,7 @@ class FactorDraws:
 
     @property
     def covariance(self) -> np.ndarray:
-        """(CG, CG) the posterior mean."""
+        """(CG, CG) the posterior mean; with participants, from an analysis of variance."""
         return self.covariance_at(None)
 
     def covariance_at(
@@ -97,7 +97,7 @@ class FactorDraws:
 
         Args:
             grid: The times.
-            draws: Give each draw, and not the posterior mean.
+            draws: Give each draw, and not the estimate.
             source: With participants, ``"between"`` or ``"within"``, which add up to the
                 ``"total"``.
         """

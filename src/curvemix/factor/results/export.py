@@ -69,6 +69,10 @@ def describe(result: Reported) -> list[str]:
         "freedom (Bell and McCaffrey 2002).",
         *["Limits of the covariance between participants were generalised confidence limits."]
         * (len(model.ranks) > 1 and model.cautious and prior.rates is not None),
+        *["Limits of variances were widened by a delete-one-unit jackknife."]
+        * (model.sampled is not None),
+        *["Covariances were estimated by an analysis of variance of the posterior's curves."]
+        * (model.sampled is not None and len(model.ranks) > 1),
         f"We ran {schedule.chains} Gibbs chains of {schedule.draws:,} draws after "
         f"{schedule.warmup:,} of warm-up, with seed {schedule.seed}.",
         "R-hat and effective sample sizes (Vehtari et al. 2021) of the identified quantities "

@@ -186,7 +186,7 @@ class FactorResult(FactorTables, Result):
         )
 
     def plot_covariance(self, *, ax: Where = None, colors: Colors = None) -> Figure:
-        """The posterior mean of each channel's covariance, and each pair's cross-covariance.
+        """Each channel's covariance, and each pair's cross-covariance.
 
         Args:
             ax: One Axes for each panel; by default, a new figure.

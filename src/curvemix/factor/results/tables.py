@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import chdtri
 
 from curvemix.data import Curves
 from curvemix.errors import DataError, check_choice, check_share, first_few
@@ -23,15 +24,21 @@ from curvemix.output.labels import point_table
 from curvemix.terms.columns import Grouping, require_covariates
 
 
-def draws_table(draws: np.ndarray, t: np.ndarray, level: float, **labels: str) -> pd.DataFrame:
-    """Summarise (chain, draw, time) values. The band holds a share `level` of the whole curves."""
-    check_share("level", level)
+def draws_table(
+    draws: np.ndarray, t: np.ndarray, level: float, held: np.ndarray | None = None, **labels: str
+) -> pd.DataFrame:
+    """Summarise (chain, draw, time) values. The band holds a share `level` of the whole curves.
+
+    The limits are widened to any (2, time) that must be `held`, and the band in proportion.
+    """
     draws = draws.reshape(-1, len(t))
     mean, sd = draws.mean(axis=0), draws.std(axis=0, ddof=1)
     lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     # The band stretches each side of the interval, so that it follows a skewed posterior.
     reach = np.maximum((median - draws) / (median - lower), (draws - median) / (upper - median))
     stretch = max(np.quantile(reach.max(axis=1), level), 1)
+    if held is not None:
+        lower, upper = np.minimum(lower, held[0]), np.maximum(upper, held[1])
     columns = {"t": t, "estimate": mean, "se": sd, "lower": lower, "median": median, "upper": upper}
     columns["band_lower"] = median - stretch * (median - lower)
     columns["band_upper"] = median + stretch * (upper - median)
@@ -45,23 +52,31 @@ def _moment_tables(
     problem, names = model.problem, model.problem.design.responses
     posterior, widened = (_moments(own, t, source) for own in (model, model.widened()))
     basis, count = problem.basis.evaluate(t), len(names)
-    blocks = model.coefficient_covariance(source).reshape(count, -1, count, problem.basis.size)
+
+    def estimated(part: str, a: int, b: int) -> np.ndarray:
+        blocks = model.coefficient_covariance(part).reshape(count, -1, count, problem.basis.size)
+        return np.asarray(np.vecdot(basis @ blocks[a, :, b], basis))
+
     pairs = [*((d, d) for d in range(count)), *combinations(range(count), 2)]
     for (a, b), plain, draws in zip(pairs, posterior, widened, strict=True):
         channels = list(dict.fromkeys([names[a], names[b]]))
-        reach, se = problem.reach(channels), plain.std((0, 1), ddof=1)
+        reach, estimate = problem.reach(channels), estimated(source, a, b)
+        se, held = plain.std((0, 1), ddof=1), None
         if model.sampled is not None:
             # The curves that have stopped were drawn from the model, and so add nothing.
             units = reach.units(t).clip(2)
             error = np.interp(t, model.sampled.times, model.sampled.errors[source][a, b])
             error *= np.sqrt(problem.units.count / units)
-            half = error * t_quantile(units - 1, 1 - level)
-            draws, se = _stretched(draws, half, level, a == b), np.maximum(se, error)
+            se, half = np.maximum(se, error), error * t_quantile(units - 1, 1 - level)
+            held = estimate + np.array([-half, half])
+            if a == b:
+                # It is the variance of participants' means that is like a chi-squared.
+                share = np.mean(1 / np.bincount(problem.units.codes))
+                rest = share * estimated("within", a, a) if source == "between" else 0
+                held = (_chi_squared_limits(estimate + rest, half, level) - rest).clip(0)
         quantity = "variance" if a == b else "cross_covariance"
-        table = draws_table(draws, t, level, quantity=quantity, channel=", ".join(channels))
-        table = reach.marked(
-            table.assign(estimate=np.vecdot(basis @ blocks[a, :, b], basis), se=se)
-        )
+        table = draws_table(draws, t, level, held, quantity=quantity, channel=", ".join(channels))
+        table = reach.marked(table.assign(estimate=estimate, se=se))
         yield table.replace(-np.inf, 0) if a == b else table
 
 
@@ -71,14 +86,10 @@ def _moments(model: FactorModel, t: np.ndarray, source: str) -> list[np.ndarray]
     return [*variances, *model.cross_covariance_draws(t, source).values()]
 
 
-def _stretched(draws: np.ndarray, half: np.ndarray, level: float, positive: bool) -> np.ndarray:
-    """About their median, until their interval is as wide as one of this `half`-width.
-
-    A variance is stretched on the log scale, where its error is nearly symmetric (Miller 1968).
-    """
-    lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], (0, 1))
-    stretch = np.maximum(2 * half / (upper - lower), 1)
-    return median * (draws / median) ** stretch if positive else median + stretch * (draws - median)
+def _chi_squared_limits(variance: np.ndarray, half: np.ndarray, level: float) -> np.ndarray:
+    """Satterthwaite's, for a variance whose symmetric interval would have this `half`-width."""
+    df = 2 * (variance * t_quantile(np.inf, 1 - level) / half) ** 2
+    return np.asarray(variance * df / chdtri(df, [[(1 - level) / 2], [(1 + level) / 2]]))
 
 
 class FactorTables(FactorDraws):
@@ -108,6 +119,7 @@ class FactorTables(FactorDraws):
                 ``"total"``.
         """
         check_choice("source", source, self.model.levels)
+        check_share("level", level)
         t, names = self._timeline.read(grid), self.channels
         if self.model.problem.has_participants:
             means = self._curves({"mean": self._average_row}, t, level)
