@@ -129,7 +129,9 @@ two_fits <- function(problem, settings, noise, most) {
   smoothing <- reml_smoothing(problem, settings, noise)
   smoothing <- ifelse(is.na(settings$smoothing), pmin(smoothing, most), smoothing)
   mode <- pmin(floor(0.8 * settings$detail) + 1, length(settings$roughness))
-  light <- pmin(smoothing / 30, problem$information / pmax(settings$roughness[mode], 1e-300))
+  levels <- seq(1, length(problem$base), nrow(problem$base))
+  own <- own_information(as.matrix(problem$N[levels, levels]))
+  light <- pmin(smoothing / 30, own / pmax(settings$roughness[mode], 1e-300))
   list(estimate = penalised(problem, settings, smoothing),
        light = penalised(problem, settings, light))
 }

@@ -46,7 +46,7 @@ regression <- function(table, layout, settings, start = NULL) {
     sample <- list(influence = root, sandwich = FALSE, df = if (model$gaussian) df else 1e7)
     sampling$samples <- list(sample)
   } else {
-    freeing <- column_information(fit$equations, model) / model$roughness[
+    freeing <- own_information(crossprod(model$x, fit$equations$weights * model$x)) / model$roughness[
       pmin(floor(0.8 * settings$detail) + 1, length(model$roughness))]
     light <- solve_penalised(model, fit$equations, pmin(search$lambda / 30, freeing, na.rm = TRUE))
     inverse <- in_basis(model, t(in_basis(model, chol2inv(light$root))))

@@ -215,3 +215,15 @@ def test_many_curves_do_not_enlarge_the_basis_for_a_smooth_spread():
     rng, t = np.random.default_rng(0), np.linspace(0, 1, 200)
     y = np.outer(rng.normal(0, 2, 20_000), np.sin(6 * np.pi * t)) + rng.normal(size=(20_000, 200))
     assert cm.fosr("y", on_grid(t, y, x=np.zeros(20_000))).model.fit.basis.size == 30
+
+
+def test_a_band_holds_a_narrow_effect_of_a_covariate_that_another_nearly_explains():
+    rng, t, held = np.random.default_rng(0), np.linspace(0, 1, 100), 0
+    effect = 4.5 * np.exp(-(((t - 0.4) / 0.03) ** 2) / 2)
+    for _ in range(30):
+        z, own = rng.normal(size=60), rng.normal(0, 0.1, 60)
+        y = np.outer(own, effect) + rng.normal(size=(60, 100))
+        data = cm.Curves.from_arrays({"y": y}, t, pd.DataFrame({"x": z + own, "z": z}))
+        table = cm.fosr("y ~ x + z", data).contrast("x", t)
+        held += ((table.band_lower <= effect) & (effect <= table.band_upper)).all()
+    assert held >= 26

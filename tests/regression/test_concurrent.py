@@ -240,3 +240,22 @@ def test_errors_on_a_long_grid_are_the_sandwich():
     influence = np.linalg.solve(np.tensordot(design, design, ([0, 1], [0, 1])), scores.T)
     expected = np.linalg.norm(rows @ influence[8:], axis=1)
     assert_allclose(result.contrast("x", data.grid).se, expected, rtol=0.02)
+
+
+def test_a_function_of_scattered_times_is_refused():
+    t = np.random.default_rng(0).random(X.size)
+    table = pd.DataFrame({"id": np.arange(N).repeat(len(T)), "t": t, "y": NOISE.ravel()})
+    shared = cm.Curves.from_long(table.assign(x=2 + np.sin(5 * t)), "t", "id")
+    with pytest.raises(FormulaError, match="same in every curve"):
+        cm.concurrent("y ~ x", shared)
+    own = shared.assign(x=shared.flat("x") + 0.02 * Z.ravel())
+    assert cm.concurrent("y ~ x", own).contrast("x")["estimable"].all()
+
+
+def test_a_mixed_model_refuses_an_origin_that_rounding_would_swamp():
+    data = cm.Curves.from_arrays({"y": BETA * X + NOISE, "x": X + 1e8}, T, TABLE)
+    with pytest.raises(ModelError, match=r"center\(x\)"):
+        cm.fmm("y ~ x + (1 | id)", data)
+    near = cm.fmm("y ~ x + (1 | id)", data.assign(x=X)).contrast("x")
+    centred = cm.fmm("y ~ center(x) + (1 | id)", data).contrast("center(x)")
+    assert_allclose(centred["se"], near["se"], rtol=1e-4)

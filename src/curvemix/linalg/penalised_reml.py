@@ -12,7 +12,14 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError
 from curvemix.linalg.batched import add_diagonal, invert
-from curvemix.linalg.mode_blocks import from_blocks, multiply, regroup, restrict, to_blocks
+from curvemix.linalg.mode_blocks import (
+    from_blocks,
+    leading_modes,
+    multiply,
+    regroup,
+    restrict,
+    to_blocks,
+)
 
 # A limit on effort, far above what a converging fit needs.
 _MAX_ITERATIONS = 200
@@ -307,5 +314,7 @@ def fit_lightly(problem: NormalEquations, smooth: Smooth, detail: np.ndarray) ->
     roughness = problem.roughness[
         np.minimum(_FREE_SHARE * detail, len(problem.roughness) - 1).astype(int)
     ]
-    freeing = problem.information / np.maximum(roughness, 1e-300)
+    # A column that the others nearly explain has little information of its own to resist a penalty.
+    levels = leading_modes(problem.normal, len(detail), 1)[0]
+    freeing = 1 / (np.diag(np.linalg.inv(levels)) * np.maximum(roughness, 1e-300))
     return fit_penalised(problem, np.minimum(smooth.smoothing / _LIGHTER, freeing))

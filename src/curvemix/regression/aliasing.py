@@ -6,9 +6,14 @@ import numpy as np
 
 from curvemix.errors import FitWarning, first_few, warn
 from curvemix.inference.jackknife import ridge_inverse
+from curvemix.linalg.batched import add_diagonal
+from curvemix.linalg.penalised_reml import NormalEquations
 from curvemix.linalg.time_sums import TimeSums
 from curvemix.regression.kernels import seen_inverse
 from curvemix.regression.problem import Problem
+
+# Splines leave less than this share of the variance of a smooth function of time.
+_BASIS_ERROR = 1e-6
 
 
 def never_seen(sums: TimeSums, contrasts: np.ndarray, free: np.ndarray) -> np.ndarray:
@@ -35,6 +40,22 @@ def never_seen(sums: TimeSums, contrasts: np.ndarray, free: np.ndarray) -> np.nd
         moved = contrasts[:, ~free] @ null - contrasts[:, free] @ inverse @ cross @ null
         involved |= (moved**2).sum(axis=-1).mean(axis=0) > 1e-8
     return involved
+
+
+def follow_the_time(equations: NormalEquations, scalar: np.ndarray) -> np.ndarray:
+    """Mask of the columns that the curves of the `scalar` columns can stand in for.
+
+    On scattered times, this is how a predictor that is the same in every curve shows.
+    """
+    (normal,), size = equations.normal, equations.active.shape[1]
+    curves = np.flatnonzero(equations.active & scalar[:, None])
+    levels = np.flatnonzero(~scalar) * size
+    gram, cross = normal[np.ix_(curves, curves)], normal[np.ix_(curves, levels)]
+    ridge = 1e-12 * np.diag(gram).max(initial=0)
+    explained = np.vecdot(cross.T, np.linalg.solve(add_diagonal(gram, ridge), cross).T)
+    lost = np.zeros(len(scalar), bool)
+    lost[~scalar] = explained > (1 - _BASIS_ERROR) * normal[levels, levels]
+    return lost
 
 
 def warn_of_blind_spots(problem: Problem) -> None:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from curvemix.errors import ConvergenceError, FitWarning, ModelError, OptionError, first_few, warn
+from curvemix.errors import FitWarning, ModelError, OptionError, first_few, warn
 from curvemix.linalg.bases import Basis, Subspace
 from curvemix.linalg.basis_choices import BasisChoice, PrincipalComponents
 from curvemix.linalg.regressors import times
@@ -27,6 +27,8 @@ from curvemix.regression.weighting import check_weighting
 from curvemix.terms import Design, find_units, sampling_weights
 
 Cluster = str | Sequence[str] | Literal[False] | None
+# A mean of this many SDs leaves five digits of a variance.
+_FARTHEST = 3e5
 
 
 def fit_regression(
@@ -67,16 +69,22 @@ def fit_regression(
         return fit_kernel(problem, kernel)
     if random is None:
         return smooth_surfaces(fit_least_squares(problem, errors))
-    try:
-        return smooth_surfaces((fit_same_time if same_time else fit_mixed)(problem, random, errors))
-    except ConvergenceError as error:
-        if not problem.columns.regressors.fragile:
-            raise
-        raise ConvergenceError(
-            "The covariance did not converge, probably because a functional predictor "
-            f"({first_few(design.channels)}) is far from zero for its spread. Write center(x) "
-            "for each such x."
-        ) from error
+    _check_digits(problem)
+    return smooth_surfaces((fit_same_time if same_time else fit_mixed)(problem, random, errors))
+
+
+def _check_digits(problem: Problem) -> None:
+    """A covariance is estimated from the products of the predictors' curves as they were given."""
+    x = problem.columns.regressors
+    if not x.fragile:
+        return
+    sizes = np.linalg.norm(np.linalg.inv(x.transform), axis=0)
+    if (sizes * np.linalg.norm(x.transform, axis=1))[x.channel > 0].max() > _FARTHEST:
+        raise ModelError(
+            f"A functional predictor ({first_few(problem.design.channels)}) is so far from zero "
+            "for its spread that the covariance would be lost in rounding. Write center(x) for "
+            "each such x."
+        )
 
 
 def _principal_basis(problem: Problem, choice: PrincipalComponents) -> Subspace:

@@ -33,7 +33,7 @@ from curvemix.linalg.time_sums import (
     right_hand_side,
     sum_points,
 )
-from curvemix.regression.aliasing import never_seen
+from curvemix.regression.aliasing import follow_the_time, never_seen
 from curvemix.regression.family import Family
 from curvemix.regression.problem import GAUSSIAN, Problem, family_points
 from curvemix.regression.separation import separation_note
@@ -160,6 +160,8 @@ def set_up(
     spectrum = diagonalise(basis, sums.times)
     plain = not design.channels and weights is None
     equations = normal_equations(sums, spectrum, design, columns.x if plain else None)
+    if design.channels and (lost := follow_the_time(equations, design.channel_of() == 0)).any():
+        raise aliasing_error(design, lost)
     _check_estimable(equations, fixed, design, basis)
     affordable = max(int(sums.counts.sum()) // (_POINTS_PER_SPLINE * len(fixed)), 10)
     detail = np.minimum(np.minimum(detail, affordable), basis.size)
