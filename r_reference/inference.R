@@ -133,9 +133,6 @@ matrix_power <- function(m, power, least = 1e-12) {
 # A direction without information gets a vast variance.
 inverse_of <- function(total) chol2inv(chol(total + diag(1e-10 * sum(diag(total)), nrow(total))))
 
-# What the other columns leave of each column's information.
-own_information <- function(total) 1 / diag(solve(total, tol = 0))
-
 # M_g alone. Twice a square number is never a square number.
 plain_part <- function(information) {
   if (sqrt(ncol(information)) %% 1 == 0) information else information[, seq_len(ncol(information) / 2), drop = FALSE]

@@ -21,15 +21,14 @@ penalised <- function(problem, settings, smoothing) {
   theta <- (problem$base + d) * settings$active
   spread <- function(values) replace(0 * theta, on, values)
   penalties <- colSums(spread(S) * theta^2)
+  variances <- function() if (is.matrix(root)) diag(chol2inv(root)) else Matrix::rowSums(solve(root)^2)
   list(
     theta = theta, smoothing = smoothing, penalties = penalties,
     deviance = problem$squares + sum(c(d) * (as.vector(problem$N %*% c(d)) - 2 * c(problem$score))) +
       sum(penalties),
     determinant = 2 * sum(log(Matrix::diag(root))),
-    edf = function() {
-      variances <- if (is.matrix(root)) diag(chol2inv(root)) else Matrix::rowSums(solve(root)^2)
-      colSums(spread(1 - S * variances))
-    },
+    variances = function() spread(variances()),
+    edf = function() colSums(spread(1 - S * variances())),
     inverse = function() {
       inverse <- diag(0, length(theta))
       inverse[on, on] <- chol2inv(as.matrix(root))
@@ -129,11 +128,11 @@ two_fits <- function(problem, settings, noise, most) {
   smoothing <- reml_smoothing(problem, settings, noise)
   smoothing <- ifelse(is.na(settings$smoothing), pmin(smoothing, most), smoothing)
   mode <- pmin(floor(0.8 * settings$detail) + 1, length(settings$roughness))
-  levels <- seq(1, length(problem$base), nrow(problem$base))
-  own <- own_information(as.matrix(problem$N[levels, levels]))
-  light <- pmin(smoothing / 30, own / pmax(settings$roughness[mode], 1e-300))
+  light_at <- function(information) {
+    penalised(problem, settings, pmin(smoothing / 30, information / pmax(settings$roughness[mode], 1e-300)))
+  }
   list(estimate = penalised(problem, settings, smoothing),
-       light = penalised(problem, settings, light))
+       light = light_at(1 / light_at(problem$information)$variances()[1, ]))
 }
 
 # N_W, for points of this mean `weight`, of which a curve has `points`.

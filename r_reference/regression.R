@@ -46,9 +46,13 @@ regression <- function(table, layout, settings, start = NULL) {
     sample <- list(influence = root, sandwich = FALSE, df = if (model$gaussian) df else 1e7)
     sampling$samples <- list(sample)
   } else {
-    freeing <- own_information(crossprod(model$x, fit$equations$weights * model$x)) / model$roughness[
-      pmin(floor(0.8 * settings$detail) + 1, length(model$roughness))]
-    light <- solve_penalised(model, fit$equations, pmin(search$lambda / 30, freeing, na.rm = TRUE))
+    rho <- model$roughness[pmin(floor(0.8 * settings$detail) + 1, length(model$roughness))]
+    light_at <- function(information) {
+      solve_penalised(model, fit$equations, pmin(search$lambda / 30, information / rho, na.rm = TRUE))
+    }
+    means <- crossprod(model$map, kronecker(diag(ncol(model$x)), colMeans(model$basis)))
+    first <- light_at(column_information(fit$equations, model))
+    light <- light_at(1 / colSums(backsolve(first$root, means, transpose = TRUE)^2))
     inverse <- in_basis(model, t(in_basis(model, chol2inv(light$root))))
     scores <- time_scores(model, fit$working$w * (fit$working$z - link_of(model, light$curves)))
     scores <- do.call(cbind, lapply(scores, function(own) as.matrix(own %*% model$basis)))

@@ -12,14 +12,7 @@ import numpy as np
 
 from curvemix.errors import ConvergenceError
 from curvemix.linalg.batched import add_diagonal, invert
-from curvemix.linalg.mode_blocks import (
-    from_blocks,
-    leading_modes,
-    multiply,
-    regroup,
-    restrict,
-    to_blocks,
-)
+from curvemix.linalg.mode_blocks import from_blocks, multiply, regroup, restrict, to_blocks
 
 # A limit on effort, far above what a converging fit needs.
 _MAX_ITERATIONS = 200
@@ -314,7 +307,9 @@ def fit_lightly(problem: NormalEquations, smooth: Smooth, detail: np.ndarray) ->
     roughness = problem.roughness[
         np.minimum(_FREE_SHARE * detail, len(problem.roughness) - 1).astype(int)
     ]
-    # A column that the others nearly explain has little information of its own to resist a penalty.
-    levels = leading_modes(problem.normal, len(detail), 1)[0]
-    freeing = 1 / (np.diag(np.linalg.inv(levels)) * np.maximum(roughness, 1e-300))
-    return fit_penalised(problem, np.minimum(smooth.smoothing / _LIGHTER, freeing))
+    roughness, most = np.maximum(roughness, 1e-300), smooth.smoothing / _LIGHTER
+    first = fit_penalised(problem, np.minimum(most, problem.information / roughness))
+    # Other columns may explain a column, and some times may hold few points. What is left to
+    # resist a penalty shows in the variance of the curve's mean over time.
+    variance = from_blocks(np.einsum("fii->fi", first.inverse), len(detail))[:, 0]
+    return fit_penalised(problem, np.minimum(most, 1 / (variance * roughness)))
