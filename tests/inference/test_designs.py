@@ -227,3 +227,14 @@ def test_a_band_holds_a_narrow_effect_of_a_covariate_that_another_nearly_explain
         table = cm.fosr("y ~ x + z", data).contrast("x", t)
         held += ((table.band_lower <= effect) & (effect <= table.band_upper)).all()
     assert held >= 26
+
+
+def test_a_band_holds_a_narrow_effect_of_a_predictor_whose_mean_is_huge_at_other_times():
+    rng, t, held = np.random.default_rng(0), np.linspace(0, 1, 100), 0
+    effect = 0.8 * np.exp(-(((t - 0.4) / 0.03) ** 2) / 2)
+    for _ in range(30):
+        x = 100 * np.exp(-(((t - 0.8) / 0.1) ** 2)) + rng.normal(size=(60, 100))
+        data = cm.Curves.from_arrays({"y": effect * x + rng.normal(size=x.shape), "x": x}, t)
+        table = cm.concurrent("y ~ x", data).contrast("x", t)
+        held += ((table.band_lower <= effect) & (effect <= table.band_upper)).all()
+    assert held >= 24
