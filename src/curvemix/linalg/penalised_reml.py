@@ -307,5 +307,9 @@ def fit_lightly(problem: NormalEquations, smooth: Smooth, detail: np.ndarray) ->
     roughness = problem.roughness[
         np.minimum(_FREE_SHARE * detail, len(problem.roughness) - 1).astype(int)
     ]
-    freeing = problem.information / np.maximum(roughness, 1e-300)
-    return fit_penalised(problem, np.minimum(smooth.smoothing / _LIGHTER, freeing))
+    roughness, most = np.maximum(roughness, 1e-300), smooth.smoothing / _LIGHTER
+    first = fit_penalised(problem, np.minimum(most, problem.information / roughness))
+    # Other columns may explain a column, and some times may hold few points. What is left to
+    # resist a penalty shows in the variance of the curve's mean over time.
+    variance = from_blocks(np.einsum("fii->fi", first.inverse), len(detail))[:, 0]
+    return fit_penalised(problem, np.minimum(most, 1 / (variance * roughness)))
