@@ -91,10 +91,22 @@ def test_a_peak_that_all_curves_show_does_not_raise_the_variance_of_a_thin_end()
     assert 1 / 3 < variances.min() < variances.max() < 3
 
 
+@pytest.mark.parametrize(("left", "n"), [(4, 40), (10, 100), (20, 400)])
+def test_the_variance_of_fading_curves_does_not_run_away_after_dropout(left, n):
+    t = np.linspace(0, 3, 30)
+    sd = 0.2 + 1 / (1 + t**3)
+    truth = np.outer(sd, sd) * (1 + np.exp(-abs(t[:, None] - t))) / 2
+    for rng in map(np.random.default_rng, range(3)):
+        y = rng.multivariate_normal(0 * t, truth + 0.04 * np.eye(30), n)
+        y[left:, 20:] = np.nan
+        variances = np.diag(cm.fpca("y", cm.Curves.from_arrays({"y": y}, t)).covariance)
+        assert variances[20:].max() < variances[0]
+
+
 def test_where_a_dozen_curves_remain_low_rank_tails_are_forecast_to_within_the_noise():
     t, errors = np.linspace(0, 1, 60), []
     shapes = np.array([np.ones(60), np.cos(np.pi * t), 0.5 * np.sin(2 * np.pi * t)])
-    for rng in map(np.random.default_rng, range(7)):
+    for rng in map(np.random.default_rng, range(21)):
         truth = rng.standard_normal((200, 3)) @ shapes
         y = truth + 0.1 * rng.standard_normal(truth.shape)
         y[12:][t > rng.uniform(0.5, 0.75, (188, 1))] = np.nan

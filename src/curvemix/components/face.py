@@ -27,6 +27,7 @@ from curvemix.components.reporting import DEFAULT_PVE, choose_rank, quadrature
 from curvemix.errors import FitWarning, ModelError, warn
 from curvemix.linalg.blocks import Block
 from curvemix.linalg.chunks import map_chunks
+from curvemix.linalg.knots import UNITS_PER_SPAN
 from curvemix.linalg.penalised_reml import NormalEquations, fit_penalised
 from curvemix.linalg.residuals import Projections
 from curvemix.linalg.spectrum import diagonalise
@@ -54,6 +55,7 @@ _TOLERANCE = 0.25
 # a ridge of m curves (Ali, Kolter and Tibshirani 2019), and m is the number of components, the
 # least for which a Wishart prior is proper. Few means under this many for each pair of components.
 # The figure is from simulation: with more, even curves of low rank would stop short of their limit.
+# Whatever the rank, curves too few for a time to be estimable are few.
 _CURVES_PER_PAIR = 0.25
 # Further steps cost time, and in simulations they did not bring the covariance closer to the truth.
 _MOST_THIN_STEPS = 10
@@ -279,12 +281,15 @@ class _Fitter:
                 # the distance left. Its standard error is that of the curves seen.
                 left = _change(fit, after) * (n - seen) / np.sqrt(n * max(seen, 1))
                 rank = sum(len(level.values) for level in fit.smoothed)
-                thin = seen < min(n / 2, _CURVES_PER_PAIR * rank**2 / 2)
+                thin = seen < min(n / 2, max(UNITS_PER_SPAN, _CURVES_PER_PAIR * rank**2 / 2))
                 if left < _TOLERANCE or (thin and iteration >= min(n / rank, _MOST_THIN_STEPS)):
                     return self._smoothed(after), iteration, True
                 # The start is off EM's path, and so says nothing about where that leads.
                 plain = thin or iteration == 1
-                fit = self._smoothed(after if plain else after.at(leap(fit.flat, after.flat)))
+                ahead = after if plain else after.at(leap(fit.flat, after.flat))
+                # Each step smooths all n curves again, and only those seen undo that. On the way to
+                # the limit, the full smoothing would so count n / seen times, and bend a thin end.
+                fit = self._smoothed(ahead, 1 if thin else seen / n)
                 roots = [level.root for level in fit.smoothed]
         return self._smoothed(after), _MAX_ITERATIONS, False
 
@@ -340,12 +345,12 @@ class _Fitter:
         unit = np.sqrt(self.squares / (len(x) * n_times))
         return _Estimate(mean, tuple(moments), noise, variance, unit)
 
-    def _smoothed(self, estimate: _Estimate) -> _Estimate:
+    def _smoothed(self, estimate: _Estimate, share: float = 1) -> _Estimate:
         inputs, moments, within = self.inputs, estimate.moments, estimate.moments[-1]
         signals = [level.matrix - self.leak * within.matrix for level in moments[:-1]]
         signals.append(within.matrix - within.floor * np.eye(self.modes.size))
         smoothed = tuple(
-            sandwich.smooth(signal, own, self.roughness, inputs.smoothing, wanted or 0)
+            sandwich.smooth(signal, own, self.roughness, inputs.smoothing, wanted or 0, share)
             for signal, own, wanted in zip(signals, moments, inputs.n_components, strict=True)
         )
         return replace(estimate, smoothed=smoothed)

@@ -108,14 +108,16 @@ def smooth(
     roughness: np.ndarray,
     smoothing: float | None,
     at_least: int = 0,
+    share: float = 1,
 ) -> Smoothed:
     """Smooth `signal`, an unbiased covariance whose noise is that of `moments`.
 
-    The first `at_least` directions are kept whenever their variance is positive.
+    The first `at_least` directions are kept whenever their variance is positive. Only this `share`
+    of the smoothing is applied.
     """
     if smoothing is None:
         smoothing = choose_smoothing(moments, roughness)
-    kept = 1 / (1 + smoothing * roughness)
+    kept = 1 / (1 + share * smoothing * roughness)
     threshold = moments.floor * (noise_edge(kept @ kept, moments.df) - 1)
     least = 1e-11 * np.trace(moments.matrix)
     lowest = least if at_least else max(threshold, least)
