@@ -20,12 +20,10 @@ from curvemix.components.algebra.variance_weights import likeliest_weights
 from curvemix.components.fit_error import error_root
 from curvemix.components.folds import refits
 from curvemix.components.model import ComponentModel, Inputs
-from curvemix.components.reduced_rank.spread import smooth_log_sd, variances_by_span
 from curvemix.errors import FitWarning, held_warnings, warn
-from curvemix.linalg.bases import Basis, Bins
+from curvemix.linalg.bases import Basis
 from curvemix.linalg.basis_choices import Cyclic, Fourier
 from curvemix.linalg.batched import add_diagonal
-from curvemix.linalg.knots import THIN_SPANS
 
 # A longer curve is averaged over this many runs of points, which bounds the work.
 _RUNS = 32
@@ -93,8 +91,7 @@ class _Mixture:
         if fit.estimated is not None:
             roots[-1] = np.hstack([roots[-1], fit.estimated.beyond])
         nodes, tapers = self._nodes.clip(*fit.times[[0, -1]]), self._tapers
-        spread = _spread(fit, np.hstack(roots), nodes)[:, None]
-        functions = (spread * spanned(fit.basis, root).evaluate(nodes) for root in roots)
+        functions = (spanned(fit.basis, root).evaluate(nodes) for root in roots)
         levels = [[*(f @ f.T * tapers), *tapers] for f in functions]
         error = error_root(fit, nodes)
         levels[0].insert(0, error @ error.T)
@@ -136,26 +133,6 @@ class _Mixture:
             np.matmul((flat @ part).reshape(functions.shape), functions.mT, out=out)
         found[-len(own) :] *= np.kron(np.eye(sets.shape[1]), np.ones((n_runs, n_runs)))
         return residuals[places].reshape(len(sets), -1), found
-
-
-def _spread(fit: ComponentModel, root: np.ndarray, t: np.ndarray) -> np.ndarray:
-    """The curves' SD over the fitted one, which only continues earlier times where most stop."""
-    inputs, (times, counts) = fit.inputs, fit.inputs.time_counts
-    if inputs.reach.units(times).min() >= inputs.reach.count / 2 or not root.size:
-        return np.ones(len(t))
-    starts = np.linspace(times[0], times[-1], THIN_SPANS, endpoint=False)
-    spans = Bins(times[np.unique(np.searchsorted(times, starts))])
-    place, variance = (
-        spans.index(times),
-        (spanned(fit.basis, root).evaluate(times) ** 2).sum(axis=1),
-    )
-    middles, fitted = (
-        np.bincount(place, counts * own) / np.bincount(place, counts) for own in (times, variance)
-    )
-    found = variances_by_span(
-        fit.mean.residuals(inputs.blocks(), inputs.design.x), inputs.units, spans
-    )
-    return np.exp(np.interp(t, middles, smooth_log_sd(*found, fit.noise_variance, fitted)))
 
 
 def _degrees_of_freedom(inputs: Inputs) -> tuple[float, ...]:
