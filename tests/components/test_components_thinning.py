@@ -106,6 +106,11 @@ def test_participants_are_counted_and_sparse_curves_are_not_thin():
     assert "Fewer than" not in found.summary()
 
 
+def test_a_steady_process_keeps_the_degrees_of_freedom_of_all_the_curves():
+    table = cm.fpca("y", curves(draw())).predict(grid=[0.5, 6])
+    assert (table["upper"] - table["estimate"] < 2.1 * table["se"]).all()
+
+
 def test_limits_cover_where_four_curves_show_a_growing_variance():
     def growing(s, t):
         return rough(s, t) * np.sqrt((1 + 4 * s / 3) * (1 + 4 * t / 3))

@@ -52,7 +52,7 @@ def main():
     cells = [
         {"kernel": kernel, "lengths": lengths}
         for lengths in forecasts.LENGTHS
-        for kernel in forecasts.KERNELS
+        for kernel in forecasts.ALL_KERNELS
     ]
     tables = study.run(
         "Forecasts", replicate, cells, options.replicates, options.seed, options.jobs

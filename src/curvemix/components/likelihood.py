@@ -234,7 +234,7 @@ def _with_process(
         covariances=(*model.covariances[:-1], root @ root.T),
         ranks=(*model.ranks[:-1], rank),
         facts=model.facts | facts,
-        estimated=Estimated(model, error, beyond),
+        estimated=Estimated(model, error, beyond, process.has_spread),
     )
 
 

@@ -102,6 +102,8 @@ class Estimated:
     """(K, m) a root of the covariance of a curve's fitted mean, averaged over the curves."""
     beyond: np.ndarray
     """(K, m) a root of the curves' covariance that the well-observed times do not show."""
+    has_spread: bool = False
+    """Whether the process has one. If not, its variance in a thin end rests on all the units."""
 
 
 @dataclass(frozen=True, eq=False)

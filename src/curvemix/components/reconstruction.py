@@ -19,6 +19,7 @@ from curvemix.components.algebra.tube import standard_errors_and_critical
 from curvemix.components.fit_error import FitError
 from curvemix.components.model import ComponentModel
 from curvemix.components.predictive import Predictive
+from curvemix.components.reach import Reach
 from curvemix.components.scores import Components, Sample
 
 
@@ -107,11 +108,14 @@ def _student(
 ) -> np.ndarray:
     """Each level's share of the variance has the t quantile of its own `df` (Banerjee 1961).
 
-    Those fall with the number of units that reach a time, except for the noise.
+    Those fall with the number of units that reach a time, except for the noise and for a process
+    without a spread, which all the units inform.
     """
     out = np.empty((4, len(sample.rows), times.shape[-1]))
     # The mean errs more for a curve with unusual covariates, as in a regression.
     x, reach = components.model.inputs.design.x, components.model.inputs.reach
+    if components.model.estimated and not components.model.estimated.has_spread:
+        reach = Reach(())
     leverage = (np.linalg.solve(np.linalg.qr(x).R.T, sample.x.T) ** 2).sum(axis=0)
     growth = np.sqrt((1 + leverage) / (1 + x.shape[1] / len(x)))
     for rows, own, functions, posterior, estimate, _ in _pieces(components, sample, times):

@@ -71,7 +71,8 @@ def fit_factors(
             "data's units, or use fewer components or a smaller basis=.",
             code="singular_sampler",
         ) from None
-    return FactorModel(problem, ranks, schedule, draws, selection, remainders)
+    steady = tuple(d for d, own in enumerate(processes) if not own.has_spread)
+    return FactorModel(problem, ranks, schedule, draws, selection, remainders, steady=steady)
 
 
 def _fit_processes(

@@ -45,6 +45,8 @@ class FactorModel:
     """By channel, the smooth variation beside the factors, on which the draws are conditional."""
     cautious: bool = True
     """Whether limits of curves and covariances allow for the fit's optimism. Not in format 1."""
+    steady: tuple[int, ...] = ()
+    """The channels whose process has no spread, so that all the units inform a thin end."""
 
     @property
     def levels(self) -> dict[str, slice]:

@@ -52,13 +52,14 @@ class ChannelProcess:
         self._rest = max(sums.squares[0, channel].sum() - (values**2).sum(), 0)
         self._spare = sums.counts[0, channel].sum() - counts.sum()
 
+    @property
+    def has_spread(self) -> bool:
+        return self._process.has_spread
+
     def start(self, centres: np.ndarray) -> Remainder:
         """The first fit, without factors. A spread must earn twice BIC's price, as in `fpca`."""
-        problem, design, none = (
-            self._problem,
-            self._problem.design,
-            np.zeros((centres.shape[1],) * 2),
-        )
+        problem, design = self._problem, self._problem.design
+        none = np.zeros((centres.shape[1],) * 2)
         plain, scale = self.fit(centres, none), problem.scale[self._channel]
         process, parameters = self._process, self._parameters
         deviance = self._deviance(parameters, centres, none)[0]

@@ -236,7 +236,10 @@ class FactorTables(FactorDraws):
         )
         # Files that did not count their units had normal limits.
         df, tail = len(design.rows) - len(self.terms) if problem.ends else np.inf, (1 - level) / 2
-        local = [problem.reach([name]).critical(df, t, tail) for name in self.channels]
+        local = [
+            problem.reach([] if d in self.model.steady else [name]).critical(df, t, tail)
+            for d, name in enumerate(self.channels)
+        ]
         half = np.hypot(se * local, noise * white * t_quantile(df, 1 - level)).ravel()
         estimate, se = estimate.ravel(), np.hypot(se, noise * white).ravel()
         curve = np.tile(curve, len(self.channels))

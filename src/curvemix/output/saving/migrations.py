@@ -37,7 +37,8 @@ def _from_1(records: Records) -> None:
 _ADDED_IN_3: dict[str, dict[str, object]] = {
     "sampling": {"raw_skewness": True},
     **{kind: {"ends": {"tuple": []}} for kind in ("component_inputs", "factor_problem")},
-    "factor_posterior": {"sampled": None},
+    "factor_posterior": {"sampled": None, "steady": {"tuple": []}},
+    "free_shapes": {"has_spread": False},
 }
 
 
