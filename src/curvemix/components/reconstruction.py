@@ -63,7 +63,10 @@ def reconstruct(
     ranks = (basis.size,) * len(covariances)
     mixed = replace(model, basis=basis, covariances=covariances, ranks=ranks, estimated=None)
     white, anew = noise * model.noise_variance, replace(sample, products=None)
-    out = _student(Components(mixed), predictive.df, anew, times, level, white)
+    # All the units inform a process that has no spread, wherever they stop.
+    steady = model.estimated is not None and not model.estimated.has_spread
+    reach = Reach(()) if steady else model.inputs.reach
+    out = _student(Components(mixed), predictive.df, reach, anew, times, level, white)
     if _rank_is_chosen(model):
         # The estimate keeps to those components, and its limits grow by what they leave out.
         whole, se = out[0].copy(), out[1].copy()
@@ -101,6 +104,7 @@ def _pieces(
 def _student(
     components: Components,
     df: tuple[float, ...],
+    reach: Reach,
     sample: Sample,
     times: np.ndarray,
     level: float,
@@ -108,14 +112,11 @@ def _student(
 ) -> np.ndarray:
     """Each level's share of the variance has the t quantile of its own `df` (Banerjee 1961).
 
-    Those fall with the number of units that reach a time, except for the noise and for a process
-    without a spread, which all the units inform.
+    Those fall with the number of units that reach a time, except for the noise.
     """
     out = np.empty((4, len(sample.rows), times.shape[-1]))
     # The mean errs more for a curve with unusual covariates, as in a regression.
-    x, reach = components.model.inputs.design.x, components.model.inputs.reach
-    if components.model.estimated and not components.model.estimated.has_spread:
-        reach = Reach(())
+    x = components.model.inputs.design.x
     leverage = (np.linalg.solve(np.linalg.qr(x).R.T, sample.x.T) ** 2).sum(axis=0)
     growth = np.sqrt((1 + leverage) / (1 + x.shape[1] / len(x)))
     for rows, own, functions, posterior, estimate, _ in _pieces(components, sample, times):

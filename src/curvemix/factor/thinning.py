@@ -57,7 +57,7 @@ class ChannelProcess:
         return self._process.has_spread
 
     def start(self, centres: np.ndarray) -> Remainder:
-        """The first fit, without factors. A spread must earn twice BIC's price, as in `fpca`."""
+        """The first fit, without factors. A spread must earn its price, as in `fpca`."""
         problem, design = self._problem, self._problem.design
         none = np.zeros((centres.shape[1],) * 2)
         plain, scale = self.fit(centres, none), problem.scale[self._channel]
@@ -69,7 +69,8 @@ class ChannelProcess:
         fitted = replace(process, parameters=parameters[:-1])
         self._process = fitted.with_spread(residuals, problem.units.codes, known)
         varying = self.fit(centres, none)
-        if deviance - self._deviance(self._parameters, centres, none)[0] > 2 * np.log(len(centres)):
+        price = len(process.middles) + 2 * np.log(len(centres))
+        if deviance - self._deviance(self._parameters, centres, none)[0] > price:
             return varying
         self._process, self._parameters = process, parameters
         return plain

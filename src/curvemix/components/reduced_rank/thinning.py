@@ -63,12 +63,14 @@ def first_process(
         return _Alone(process, mean, aic)
 
     steady, walking = (fitted(own, pooled) for own in (process.without_walk(), process))
-    # A walk and a spread both let the variance grow, and together they would overshoot.
     shared = padded(between.loadings, len(problem.sums.pooled))
+    # The walk must earn BIC's price. The spread must earn a component's, where the prior leaves
+    # each span about half a parameter.
     price = prices(problem)[1]
+    extra = len(process.middles) + 2 * price
     rivals = [(steady, 0), (walking, price)]
     rivals += [
-        (fitted(with_spread(own.process, own.mean, shared), own.mean), paid + 2 * price)
+        (fitted(with_spread(own.process, own.mean, shared), own.mean), paid + extra)
         for own, paid in rivals
     ]
     return min(rivals, key=lambda rival: rival[0].criterion + rival[1])[0].process
