@@ -9,6 +9,7 @@
 # (groups x r x cells) `effects`.
 
 source("mixed_summary.R", local = TRUE)
+source("mixed_dropout.R", local = TRUE)
 
 mixed_same_time <- function(data, terms, fit, settings, report) {
   cell <- c(fit$cell)
@@ -35,21 +36,24 @@ mixed_same_time <- function(data, terms, fit, settings, report) {
     weighted <- factorised(own, model$factors)
   }
   information <- fixed_information(weighted)
-  step <- solution(weighted)[model$x]
+  continued <- completion(sums, data, terms, space$factors(best))
+  step <- solution(weighted)[model$x] + continued$move
   problem <- smoothing_problem(crossprod(spread, information %*% spread), fit$pilot,
                                as.vector(crossprod(spread, information %*% step)))
   ceiling <- fosr_ceiling(data, y, fit$pilot, settings)
   fits <- two_fits(problem, settings, found$noise, ceiling * problem$information)
   step_of <- function(own) c(rows %*% (own$theta - fit$pilot))
 
-  scores <- unit_scores(weighted, step_of(fits$light))
+  scores <- unit_scores(weighted, step_of(fits$light) - continued$move)
+  added <- function(own) as.matrix(continued$influence(own) %*% information)
   inverse <- fits$light$inverse()
   # Each cell's share of each window.
   counts <- tabulate(data$point)
   shares <- as.matrix(crossprod(indicators(cell),
       counts * triangles(report$layout$nodes, data$time))) / c(rowsum(counts, cell))
   units <- sampled(groupings(terms, data$units),
-                   function(own) as.matrix(scores(own) %*% spread) %*% inverse, function(own) {
+                   function(own) as.matrix((scores(own) + added(own)) %*% spread) %*% inverse,
+                   function(own) {
     cells <- stretch_information(sums, weighted_columns(data), terms[own$inside],
                                  space$factors(best)[own$inside], own$units)
     windows <- matrix(unlist(cells), ncol = size) %*% shares

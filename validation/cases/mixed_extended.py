@@ -81,6 +81,12 @@ CASES = [
     ),
     at_each_time("functional_intercept", "y ~ x + (1 | subject)", study, reml=False),
     at_each_time("functional_crossed", "y ~ x + (1 + x || subject) + (1 | item)", study),
+    at_each_time(
+        "functional_sparse",
+        "y ~ x + (1 | subject)",
+        partial(study, 10, 8, 16, missing=0.6),
+        basis=5,
+    ),
     classic("binomial", SUBJECT, of("binomial", 16, 6), **SMALL | BINOMIAL | {"basis": 4}),
     classic("poisson", SUBJECT, of("poisson", 12, 3), **SMALL | POISSON | {"basis": 4}),
     case("binomial_white", CROSSED, of("binomial", 8, 6, 12), basis=6, **WHITE | BINOMIAL),

@@ -37,6 +37,8 @@ _WORKS = {
     "MacKinnon et al. 2023": "MacKinnon JG, Nielsen MØ, Webb MD (2023). Fast and reliable "
     "jackknife and bootstrap methods for cluster-robust inference. Journal of Applied "
     "Econometrics 38, 671-694.",
+    "Paik 1997": "Paik MC (1997). The generalized estimating equation approach when data are not "
+    "missing completely at random. Journal of the American Statistical Association 92, 1320-1329.",
     "Raket et al. 2014": "Raket LL, Sommer S, Markussen B (2014). A nonlinear mixed-effects model "
     "for simultaneous smoothing and registration of functional data. Pattern Recognition Letters "
     "38, 1-7.",

@@ -34,7 +34,10 @@ def _from_1(records: Records) -> None:
             }
 
 
-_ADDED_IN_3: dict[str, dict[str, object]] = {"sampling": {"raw_skewness": True}}
+_ADDED_IN_3: dict[str, dict[str, object]] = {
+    "same_time_fit": {"gaps": {"tuple": [0, 0]}},
+    "sampling": {"raw_skewness": True},
+}
 
 
 def _from_2(records: Records) -> None:

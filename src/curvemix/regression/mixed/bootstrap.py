@@ -11,8 +11,9 @@ from curvemix.inference.infer import Sample
 from curvemix.linalg.mode_blocks import null_projector, regroup
 from curvemix.linalg.penalised_reml import fit_lightly
 from curvemix.regression.mixed import same_time
-from curvemix.regression.mixed.cells import CellPart
+from curvemix.regression.mixed.cells import CellPart, cell_likelihood
 from curvemix.regression.mixed.covariance import tier_roots
+from curvemix.regression.mixed.dropout import Completion
 from curvemix.regression.mixed.optimise import minimise
 from curvemix.regression.mixed.reml import Evaluation, Likelihood
 from curvemix.regression.mixed.same_time_fit import SameTimeFit
@@ -48,7 +49,10 @@ class _Refitter:
         smoothing = model.problem.smoothing if self.refit else model.fit.smoothing
         q = mixed.structure.modes.size
         if isinstance(mixed, SameTimeFit):
-            smooth, light = same_time.smooth_cells(model.problem, mixed, fit, smoothing)
+            drawn = replace(mixed, evaluation=fit)
+            smooth, light = same_time.smooth_cells(
+                model.problem, drawn, Completion(drawn), smoothing
+            )
             # The same covariance at every time is an equal share of it in every mode.
             roots = [np.repeat(root[:1], q, axis=0) / np.sqrt(q) for root in fit.roots]
         else:
@@ -82,7 +86,7 @@ class _Refitter:
         if model.problem.complete.all() and not model.problem.design.channels:
             return likelihood
         if isinstance(part := parts[0], CellPart):
-            return same_time.cell_likelihood(part, likelihood.reml, mixed.structure.templates)
+            return cell_likelihood(part, likelihood.reml, mixed.structure.templates)
         # With gaps, the participants drawn may leave a stretch of time unobserved.
         nothing = [
             0 * root for root in tier_roots(mixed.components)[: len(mixed.structure.factors)]

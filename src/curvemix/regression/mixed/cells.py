@@ -12,12 +12,16 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from curvemix.errors import ModelError
 from curvemix.linalg.bases import Bins
 from curvemix.linalg.batched import stack_innermost
 from curvemix.linalg.chunks import map_chunks
+from curvemix.linalg.mode_blocks import null_projector
 from curvemix.linalg.regressors import Points
+from curvemix.regression.mixed.covariance import Component
 from curvemix.regression.mixed.elimination import Tier
 from curvemix.regression.mixed.parts import GeneralPart
+from curvemix.regression.mixed.reml import Likelihood
 from curvemix.regression.mixed.structure import Structure
 from curvemix.regression.problem import Problem
 
@@ -95,6 +99,21 @@ def _cell_products(
             grams[:, a, b] = grams[:, b, a] = sums.reshape(len(y), -1)
         times = np.broadcast_to(t[..., span], places.shape).ravel()[used]
         yield rows, grams, np.bincount(place % cells.size, times, cells.size)
+
+
+def cell_likelihood(part: CellPart, reml: bool, templates: tuple[Component, ...]) -> Likelihood:
+    """With free coefficients in each cell, as far as its points identify them."""
+    x = len(part.tiers) - 1
+    normal = part.reduce().pairs[x, x][0]
+    hidden = null_projector(normal, np.ones(normal.shape[1::-1], bool))
+    likelihood = Likelihood([part], round(part.counts.sum()), hidden, reml)
+    n_parameters = sum(component.n_parameters for component in templates)
+    if likelihood.n_points <= likelihood.rank + n_parameters:
+        raise ModelError(
+            f"{likelihood.n_points} observed points cannot estimate {likelihood.rank} coefficients "
+            f"and {n_parameters} covariance parameters. Use fewer terms."
+        )
+    return likelihood
 
 
 def interpolated(values: np.ndarray, centres: np.ndarray, t: np.ndarray) -> np.ndarray:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from curvemix.inference.jackknife import ridge_inverse
 from curvemix.linalg.bases import Basis, Bins, Hats, Stacked
 from curvemix.linalg.batched import stack_innermost, summing_matrix
 from curvemix.linalg.grids import evenly_chosen
 from curvemix.regression.mixed.cells import CellPart, cell_tier, interpolated
 from curvemix.regression.mixed.covariance_error import prediction_moves, with_moves
-from curvemix.regression.mixed.elimination import Layout, Pairs, Tier
+from curvemix.regression.mixed.elimination import Layout, Pairs, Sweep, Tier
 from curvemix.regression.mixed.first_stage import MixedFit
 from curvemix.regression.mixed.pointwise import Pointwise
 from curvemix.regression.problem import Problem
+from curvemix.regression.weighting import unit_weights
+from curvemix.terms import Units
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,8 @@ class SameTimeFit(MixedFit):
     """(cell, K) mean of the modes over those points."""
     base: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """The light fit less the sum of the units' influences, which a test adds back."""
+    gaps: tuple[int, int] = (0, 0)
+    """How many of the curves' gaps were predicted to their ends, and how many were not."""
 
     @property
     def part(self) -> CellPart:
@@ -68,6 +73,50 @@ class SameTimeFit(MixedFit):
                 spread = summing_matrix(tier.codes, len(own), weights).T
                 sums[span.start] += spread @ own.reshape(-1, shape[1])
         return sums
+
+    def whitened_columns(self) -> Iterator[dict[int, np.ndarray]]:
+        """Each column less what random effects explain of it, `by_channel`."""
+        p, n_cells = self.evaluation.coefficients.shape
+        for unit in np.eye(p)[:, :, None] * np.ones(n_cells):
+            yield self.by_channel(self.part.tiers, [*self.effects(unit, response=0), unit[None]])
+
+    def scores(self, step: np.ndarray, kept: Collection[int]) -> np.ndarray:
+        """(curve, p, cell) the `whitened_columns` times the residual.
+
+        The residual is what the `step` leaves, less the predictions of all but the `kept` factors.
+        """
+        grams = self.part.grams.transpose(0, 2, 3, 1)
+        pulls = grams[:, :-1, -1].copy()
+        fitted = self.by_channel(self.part.tiers, [*self.effects(step), step[None]], without=kept)
+        for channel, own in fitted.items():
+            pulls -= grams[:, :-1, channel] * own[:, None]
+        scores = np.zeros((len(pulls), *step.shape))
+        for column, whitened in enumerate(self.whitened_columns()):
+            for channel, own in whitened.items():
+                scores[:, column] += own * pulls[:, channel]
+        return scores
+
+    def by_unit(self, units: Units, kept: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """(unit, cell, ...) X'V^-1 X and X'V^-1 y under the `kept` factors, times any weight."""
+        part = self.part
+        groups = [(part.tiers[a], part.tiers[a].codes, part.tiers[a].n_levels) for a in kept]
+        groups.append((part.tiers[-1], units.codes, units.count))
+        tiers = [Tier(codes, count, t.weights, t.span, t.more) for t, codes, count in groups]
+        own, roots = replace(part, tiers=tiers), self.evaluation.roots
+        sweep = Sweep(own.layout, own.reduce().pairs, [own.conform(roots[a]) for a in kept])
+        matrices, sides = sweep.reduced()[:2]
+        if self.problem is None or (weights := unit_weights(self.problem.design, units)) is None:
+            return matrices, sides
+        return matrices * weights[:, None, None, None], sides * weights[:, None, None, None]
+
+    def equations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (cell, p, p) information and the (p, cell) estimates, under any weights."""
+        fit, problem = self.evaluation, self.problem
+        if problem is None or problem.design.weights is None:
+            return fit.likelihood.normal_equations(fit.sweeps)[0], fit.coefficients
+        every = range(len(self.structure.factors))
+        matrices, sides = (own.sum(axis=0) for own in self.by_unit(problem.units, every))
+        return matrices, (ridge_inverse(matrices) @ sides)[..., 0].T
 
     @cached_property
     def _predictions(self) -> list[np.ndarray]:

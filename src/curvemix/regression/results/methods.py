@@ -15,6 +15,10 @@ _MEANS = (
     "Conditions' curves are estimated marginal means (Searle et al. 1980), and their differences "
     "were adjusted over times and pairs by the largest statistic (Westfall and Young 1993)."
 )
+_CONTINUED = (
+    "To allow for gaps that depend on earlier values, the response and predictors in a gap were "
+    "predicted by sequential regression (Paik 1997), whose estimation counts in the errors."
+)
 _SKEWNESS = "Any skewness of the units' curves lengthened a t statistic's tail (Johnson 1978)."
 
 
@@ -101,6 +105,7 @@ def _random_part(model: RegressionModel) -> list[str]:
             f"One covariance for all times was estimated by {how}, and the coefficients by "
             "generalised least squares within each time"
             f"{', followed by smoothing' if model.fit.smoothing.any() else ''}.",
+            *[_CONTINUED] * bool(model.mixed.gaps[0]),
         ]
     first = "generalised least squares" if gaussian else "that likelihood"
     if model.mixed.optimiser.method == QUASI_LIKELIHOOD:

@@ -336,6 +336,10 @@ class MixedResult(RegressionResult, MixedCriteria):
                 f"within each of {mixed.cells.size:,} times, for same-time effects"
             )
             facts["Residual"] = "all else in a curve, with any correlation over time"
+            if any(mixed.gaps):
+                facts["Gaps"] = f"{mixed.gaps[0]:,} predicted from earlier values"
+            if mixed.gaps[1]:
+                facts["Gaps"] += f"; {mixed.gaps[1]:,} reach times with too few curves for that"
         if self.correlation_time is not None:
             facts["Residual"] += f", with time constant {self.correlation_time:.4g}"
         means = pd.Series(
