@@ -8,15 +8,15 @@ completion <- function(sums, data, terms, roots) {
   nothing <- list(move = 0, influence = function(grouping) {
     matrix(0, max(grouping$units), sums$size * ncol(data$x))
   })
-  ends <- stretch_ends(sums, nrow(data$x))
+  cut <- by_stretch(sums, nrow(data$x))
   weights <- if (is.null(data$weights)) rep(1, nrow(data$x)) else c(data$weights)
-  steps <- departures(ends$last, data, terms, roots, weights)
+  steps <- departures(cut$means, data, terms, roots, weights)
   if (!length(steps)) return(nothing)
-  filled <- Reduce(continue_curves, rev(steps), ends$first)
-  before <- stretch_fit(ends$first, data, terms, roots, weights)
+  filled <- Reduce(continue_curves, rev(steps), cut$first)
+  before <- stretch_fit(cut$first, data, terms, roots, weights)
   after <- stretch_fit(filled, data, terms, roots, weights)
-  through <- through_fills(steps, filled, ends$first[, , 1, 1] == 0, after, weights)
-  lines <- joined(seq(1, sums$size, ends$stride), diag(dim(filled)[2]), seq_len(sums$size))
+  through <- through_fills(steps, filled, cut$first[, , 1, 1] == 0, after, weights)
+  lines <- joined(seq(1, sums$size, cut$stride), diag(dim(filled)[2]), seq_len(sums$size))
   to_cells <- Matrix::kronecker(Matrix::Diagonal(ncol(data$x)), sparse(lines))
   list(move = as.vector(to_cells %*% (after$theta - before$theta)), influence = function(grouping) {
     own <- (after$scores(grouping) + rowsum(through, grouping$units)) %*% after$inverse
@@ -24,44 +24,46 @@ completion <- function(sums, data, terms, roots) {
   })
 }
 
-# The mean moments in each curve's `first` and `last` cell of each stretch of `stride` cells.
-stretch_ends <- function(sums, n) {
+# In each stretch of `stride` cells: the mean moments in each curve's `first` cell, and the
+# (curves x stretches x v) `means` of all its points.
+by_stretch <- function(sums, n) {
   width <- nrow(sums$G) / n / sums$size
   slots <- array(seq_len(nrow(sums$G)), c(sums$size, width, n))
   counts <- matrix(Matrix::diag(sums$G)[slots[, 1, ]], sums$size)
   at <- which(counts > 0, arr.ind = TRUE)
-  stride <- max(floor(stats::median(diff(at[, 1])[diff(at[, 2]) == 0])), 1, na.rm = TRUE)
+  step <- floor(stats::median(diff(at[, 1])[diff(at[, 2]) == 0]))
+  stride <- max(step, sums$size %/% 32, 1, na.rm = TRUE)
   stretch <- (at[, 1] - 1) %/% stride + 1
-  moments <- function(from_last) {
-    own <- which(!duplicated(stretch + max(stretch) * at[, 2], fromLast = from_last))
-    slot <- function(a) slots[cbind(at[own, 1], a, at[own, 2])]
-    # The response's own square is never read.
-    found <- array(0, c(n, max(stretch), width + 1, width + 1))
-    for (a in seq_len(width)) for (b in seq_len(width + 1)) {
-      total <- if (b > width) sums$g[slot(a)] else sums$G[cbind(slot(a), slot(b))]
-      found[cbind(at[own, 2], stretch[own], a, b)] <- total / counts[at[own, , drop = FALSE]]
-      found[, , b, a] <- found[, , a, b]
-    }
-    found
+  place <- at[, 2] + n * (stretch - 1)
+  opens <- !duplicated(place)
+  slot <- function(a) slots[cbind(at[, 1], a, at[, 2])]
+  # The response's own square is never read.
+  first <- array(0, c(n, max(stretch), width + 1, width + 1))
+  means <- matrix(0, n * max(stretch), width + 1)
+  for (a in seq_len(width)) for (b in seq_len(width + 1)) {
+    total <- if (b > width) sums$g[slot(a)] else sums$G[cbind(slot(a), slot(b))]
+    first[cbind(at[, 2], stretch, a, b)[opens, ]] <- (total / counts[at])[opens]
+    first[, , b, a] <- first[, , a, b]
+    if (a == 1) means[sort(unique(place)), b] <- rowsum(total, place) / rowsum(counts[at], place)
   }
-  list(stride = stride, first = moments(FALSE), last = moments(TRUE))
+  list(stride = stride, first = first, means = array(means, dim(first)[1:3]))
 }
 
 # For each stretch after which curves leave: those that `stay`; those that `leave`, and the stretches
 # that they have `lost`; and the linear maps of the regression.
-departures <- function(moments, data, terms, roots, weights) {
-  seen <- moments[, , 1, 1] > 0
+departures <- function(means, data, terms, roots, weights) {
+  seen <- means[, , 1] > 0
   size <- ncol(seen)
-  v <- dim(moments)[3]
+  v <- dim(means)[3]
   last <- base::t(apply(seen * col(seen), 1, cummax)) * !seen
   thin <- which(colSums(seen[, -1] & seen[, -size]) < 2 * (ncol(data$x) + 2))
   last[, colSums(matrix(last %in% thin, ncol = size)) > 0] <- 0
   lapply(setdiff(sort(unique(c(last))), 0), function(s) {
-    at <- function(pieces) Reduce(`+`, Map(`*`, pieces, data.frame(moments[, s, 1, -v])))
+    at <- function(pieces) Reduce(`+`, Map(`*`, pieces, data.frame(means[, s, -v])))
     stay <- which(seen[, s] & seen[, s + 1])
     leave <- which(rowSums(last == s) > 0)
-    so_far <- rowSums(cbind(moments[, seq_len(s), 1, v])) / rowSums(seen[, seq_len(s), drop = FALSE])
-    X <- cbind(at(c(list(data$x), data$more)), moments[, s, 1, v], so_far)
+    so_far <- rowSums(cbind(means[, seq_len(s), v])) / rowSums(seen[, seq_len(s), drop = FALSE])
+    X <- cbind(at(c(list(data$x), data$more)), means[, s, v], so_far)
     Z <- do.call(cbind, Map(terms, roots, f = function(term, root) {
       by_group(at(c(list(term$z), term$more)) %*% root, term$groups)
     }))

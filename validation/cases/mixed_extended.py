@@ -84,7 +84,7 @@ CASES = [
     at_each_time(
         "functional_sparse",
         "y ~ x + (1 | subject)",
-        partial(study, 10, 8, 16, missing=0.6),
+        partial(study, 8, 6, 64, missing=0.45),
         basis=5,
     ),
     classic("binomial", SUBJECT, of("binomial", 16, 6), **SMALL | BINOMIAL | {"basis": 4}),

@@ -24,6 +24,9 @@ from curvemix.regression.mixed.same_time_fit import SameTimeFit
 
 # With fewer curves for each regressor, the slopes' error exceeds what they leave unexplained.
 _CURVES_PER_REGRESSOR = 2
+# Long curves are cut into at least this many stretches. The work grows with their square, and on a
+# dense grid the very last values are often spoilt, as by the start of a blink.
+_STRETCHES = 32
 # Regressors that explain each other up to this share are aliased.
 _ALIASED = 1e-9
 
@@ -130,26 +133,26 @@ class _Departure:
 class _Continuation:
     """A part's curves, continued through their gaps. `roots` are the factors' relative ones.
 
-    Irregular curves lack most cells, so these are joined into stretches of as many as usually lie
-    between two points. A curve's first cell there is the outcome, and its last predicts the next.
+    Cells are joined into stretches, of at least as many as usually lie between two points. A
+    curve's first cell there is the outcome, and its mean there predicts the next.
     """
 
     def __init__(self, part: CellPart, roots: list[np.ndarray], weights: np.ndarray) -> None:
         counts, self.weights = part.grams[..., 0, 0], weights
         curve, cell = np.nonzero(counts)
         steps = np.diff(cell)[np.diff(curve) == 0]
-        self.stride = int(np.median(steps)) if len(steps) else 1
+        self.stride = max(int(np.median(steps)) if len(steps) else 1, counts.shape[1] // _STRETCHES)
         stretch = cell // self.stride
         first = (np.diff(curve, prepend=-1) != 0) | (np.diff(stretch, prepend=-1) != 0)
-        moments = np.zeros((2, *part.grams[:, :: self.stride].shape))
-        for own, chosen in zip(moments, (first, np.roll(first, -1)), strict=True):
-            at = curve[chosen], cell[chosen]
-            own[at[0], stretch[chosen]] = part.grams[at] / counts[at][:, None, None]
-        self.observed = replace(part, grams=moments[0])
-        self.means = moments[0, ..., 0, 1:].copy()
+        moments = np.zeros(part.grams[:, :: self.stride].shape)
+        at = curve[first], cell[first]
+        moments[at[0], stretch[first]] = part.grams[at] / counts[at][:, None, None]
+        self.observed = replace(part, grams=moments)
+        self.means = moments[..., 0, 1:].copy()
         """(curve, stretch, variable) of the curve predictors, and then of the response."""
-        self.spreads = moments[0, ..., 1:, 1:] - self.means[..., None] * self.means[..., None, :]
-        self.departures = self._departures(moments[1, ..., 0, :], roots)
+        self.spreads = moments[..., 1:, 1:] - self.means[..., None] * self.means[..., None, :]
+        starts = np.arange(0, counts.shape[1], self.stride)
+        self.departures = self._departures(np.add.reduceat(part.grams[..., 0, :], starts, 1), roots)
         self.filled = np.zeros(self.means.shape[:2], bool)
         for step in reversed(self.departures):
             predicted, residuals, within = step.regress(self.means)
@@ -160,9 +163,9 @@ class _Continuation:
             self.means[at], self.spreads[at] = predicted[curve, cell], spread[cell]
             self.filled[at] = True
 
-    def _departures(self, points: np.ndarray, roots: list[np.ndarray]) -> list[_Departure]:
-        """From the (curve, stretch, channel and then response) last points."""
-        seen = points[..., 0] > 0
+    def _departures(self, sums: np.ndarray, roots: list[np.ndarray]) -> list[_Departure]:
+        """From the (curve, stretch, channel and then response) sums of the points."""
+        seen, points = sums[..., 0] > 0, sums / np.maximum(sums[..., :1], 1)
         *factors, fixed, _ = self.observed.layout.tiers
         cells = np.arange(seen.shape[1])
         last = np.maximum.accumulate(np.where(seen, cells, -1), axis=1)
