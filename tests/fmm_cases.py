@@ -49,8 +49,12 @@ def by_point(weights, basis):
 
 def known_covariance(test):
     """In this test predictions' errors are Henderson's, which take the covariance as known."""
+
+    def hendersons(fit, *_):
+        return [moments for _, moments in fit.reverse(spread=1, weight=0)]
+
     for module in (blup, same_time_fit):
-        test = patch.object(module, "with_moves", lambda errors, *_: errors)(test)
+        test = patch.object(module, "error_moments", hendersons)(test)
     return test
 
 

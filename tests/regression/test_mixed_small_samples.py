@@ -10,10 +10,13 @@ from scipy.linalg import block_diag
 import curvemix as cm
 from curvemix.regression.mixed import bfgs, covariance_error, pointwise, structure
 from curvemix.regression.mixed.covariance import tier_roots
+from curvemix.regression.mixed.reml import Evaluation
 from tests.fmm_cases import Dense, trials
+from validation.calibration import fmm_few_trials
 
 
-def test_errors_of_predictions_have_prasad_and_raos_term():
+def test_errors_of_predictions_have_kackar_and_harvilles_term(monkeypatch):
+    monkeypatch.setattr(covariance_error, "_adjusted", lambda component, *_: component)
     study = trials((3,) * 6)
     study.y[:, 2][::2] = np.nan
     fit = study.fit("y ~ 1 + (1 | id)", basis=5, smoothing=0)
@@ -37,7 +40,33 @@ def test_errors_of_predictions_have_prasad_and_raos_term():
     moves = rows @ (np.eye(len(prior)) - prior @ z.T @ p @ z) @ (changes @ (z.T @ p @ dense.y)).T
     known = dense.predict(np.zeros((len(rows), len(dense.beta))), rows)[1]
     added = fit.random_effects().se[: len(rows)] ** 2 - known**2
-    assert_allclose(added, 2 * np.einsum("tj,jk,tk->t", moves, spread, moves), rtol=1e-3)
+    assert_allclose(added, np.einsum("tj,jk,tk->t", moves, spread, moves), rtol=1e-3)
+
+
+@pytest.mark.parametrize("sd", [0.3, 1])
+def test_errors_are_computed_near_the_maximum_of_the_adjusted_likelihood(sd):
+    rng, who = np.random.default_rng(0), np.arange(200).repeat(3)
+    y = rng.normal(0, sd, (200, 4))[who] + rng.normal(size=(600, 4))
+    data = cm.Curves.from_arrays(
+        {"y": y, "x": rng.normal(size=y.shape)}, np.arange(4.0), pd.DataFrame({"id": who})
+    )
+    mixed = cm.fmm("y ~ x + (1 | id)", data).model.mixed
+    (own,) = mixed.components
+
+    def criterion(variance):
+        fit = Evaluation(mixed.likelihood, tier_roots((own.with_variance(variance),)))
+        return fit.criterion - 2 * np.log(variance)
+
+    best = optimize.minimize_scalar(criterion, bounds=(1e-3, 3), options={"xatol": 1e-8}).x
+    adjusted = covariance_error._adjusted(own, mixed.evaluation.reversals[0], 1.0)
+    # The step leaves out what the noise absorbs, which with three trials is up to a third.
+    assert 0.6 < (adjusted.variance - own.variance) / (best - own.variance) <= 1
+
+
+def test_slopes_on_a_curve_from_two_trials_each_are_covered():
+    """Errors at REML's covariance cover about 88%."""
+    cell = {"participants": 10, "trials": 2, "slope": "x", "sd": 0.6}
+    assert np.mean([fmm_few_trials.blups(cell, seed)["slopes"] for seed in range(40)]) > 92
 
 
 def test_slopes_from_two_trials_each_are_covered():

@@ -21,7 +21,7 @@ def draw(cell, seed):
 
 def blups(cell, seed):
     random, subject, curves = draw(cell, seed)
-    own, slopes = 0.6 * curves(cell["participants"]), 0.3 * curves(cell["participants"])
+    own, slopes = (cell["sd"] * share * curves(cell["participants"]) for share in (1, 0.5))
     values, columns = {"x": curves()}, {"id": subject, "z": random.normal(size=len(subject))}
     x = values["x"] if cell["slope"] == "x" else columns["z"][:, None]
     y = MEAN + own[subject] + slopes[subject] * x + 0.5 * curves()
@@ -65,8 +65,9 @@ def design(participants, trials, **more):
     return {"participants": participants, "trials": trials} | more
 
 
+FEW = (10, 2, 0.6), (25, 3, 0.6), (25, 3, 0.15)
 STUDIES = {
-    blups: [design(n, trials, slope=s) for s in "zx" for n, trials in ((10, 2), (25, 3))],
+    blups: [design(n, trials, slope=s, sd=sd) for s in "zx" for n, trials, sd in FEW],
     counts: [design(80, 3, family=family) for family in ("poisson", "negative_binomial")],
     dropout: [design(60, 4)],
 }

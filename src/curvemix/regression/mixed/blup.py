@@ -13,7 +13,7 @@ from curvemix.linalg.batched import summing_matrix
 from curvemix.linalg.chunks import WORK_CELLS
 from curvemix.linalg.mode_blocks import from_blocks, regroup, to_blocks
 from curvemix.regression.mixed.covariance import Component
-from curvemix.regression.mixed.covariance_error import prediction_moves, with_moves
+from curvemix.regression.mixed.covariance_error import error_moments
 from curvemix.regression.mixed.elimination import Layout, Pairs, Reversal, Tier
 from curvemix.regression.mixed.reml import Evaluation
 from curvemix.regression.mixed.streaming import OnDemand
@@ -177,8 +177,8 @@ class Posterior:
         return self.saved_errors or OnDemand(self._part_errors, len(self.fit.likelihood.parts))
 
     @cached_property
-    def _moves(self) -> list[list[np.ndarray]]:
-        return prediction_moves(self.fit, self.estimated)
+    def _error_moments(self) -> Sequence[Pairs]:
+        return error_moments(self.fit, self.estimated)
 
     def _part_errors(self, position: int) -> PartErrors:
         part, through = self.fit.likelihood.parts[position], None
@@ -189,9 +189,9 @@ class Posterior:
             # With a unit covariance, the moments are the predictions' derivatives.
             moments = self.fit.sweeps[position].reverse(outer, complete=True)[1]
             through = [moments[a, x] for a in range(x + 1)]
-        moments = self._covariances[position][1]
-        if self.estimated:
-            moments = with_moves(moments, self._moves[position], part.layout, self.fit.scale)
+        moments = (
+            self._error_moments[position] if self.estimated else self._covariances[position][1]
+        )
         return PartErrors(part.members, part.layout.tiers, part.n_blocks, moments, through)
 
     def variance(self, queries: list[Tier], rows: np.ndarray) -> np.ndarray:

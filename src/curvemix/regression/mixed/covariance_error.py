@@ -1,22 +1,25 @@
 """What estimating the covariance adds to the errors of predictions.
 
-Predictions move with the covariance parameters, so they gain the variance of those moves (Kackar
-and Harville 1984). Errors computed at the estimate are too small by as much again (Prasad and Rao
-1990). The moves are those of each participant's own predictions, taken by differences.
+A variance that is estimated near zero would give errors near zero. So they are computed where the
+adjusted likelihood is largest (Li and Lahiri 2010), which is never there. Predictions also move
+with the covariance parameters, and gain the variance of those moves (Kackar and Harville 1984).
+The moves are those of each participant's own predictions, taken by differences.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
 from curvemix.linalg.batched import matrix_roots, product
-from curvemix.regression.mixed.covariance import Component
-from curvemix.regression.mixed.elimination import Layout, Pairs
+from curvemix.regression.mixed.covariance import Component, tier_roots
+from curvemix.regression.mixed.elimination import Pairs, Reversal
 from curvemix.regression.mixed.reml import Evaluation
+from curvemix.regression.mixed.streaming import OnDemand
 
 # Of the differences, as a share of a group's variance. Their relative error is about the same.
 _STEP = 1e-5
@@ -32,14 +35,59 @@ class _Increment(NamedTuple):
     blocks: np.ndarray
 
 
-def prediction_moves(
+def error_moments(
     fit: Evaluation, components: Sequence[Component], design_effect: float = 1.0
+) -> Sequence[Pairs]:
+    """Each part's covariances of the errors between tiers, over the noise variance.
+
+    The likelihood overstates its information on the `components` by the `design_effect`.
+    """
+    adjusted = tuple(_adjusted(c, fit.reversals[c.tier], design_effect) for c in components)
+    fit = Evaluation(fit.likelihood, tier_roots(adjusted), fit.memory)
+    moves = _moves(fit, adjusted, design_effect)
+    return OnDemand(partial(_with_moves, fit, fit.reverse(spread=1, weight=0), moves), len(moves))
+
+
+def _adjusted(component: Component, reversal: Reversal, design_effect: float) -> Component:
+    """At the maximum of the likelihood times the covariance's determinant.
+
+    The log-likelihood is taken as quadratic about the estimate, with the information n M (x) M / 2
+    for n groups. Where M is the identity, each eigenvalue then solves a quadratic equation.
+    """
+    count = reversal.counts.sum()
+    blocks = component.take(reversal.total_precision) * component.share[:, None, None] / count
+    sizes = np.einsum("kaa->k", blocks)
+    values, axes = np.linalg.eigh(np.tensordot(sizes, blocks, 1))
+    seen = values > _STEP**2 * np.abs(values).max()
+    roots, axes = np.sqrt(values[seen] / np.linalg.norm(sizes)), axes[:, seen]
+    shares, turn = np.linalg.eigh((axes * roots).T @ component.matrix @ (axes * roots))
+    gains = (np.sqrt(shares**2 + 8 * design_effect / count) - shares) / 2
+    back = (axes / roots) @ turn
+    return component.with_matrix(component.matrix + (back * gains) @ back.T)
+
+
+def _with_moves(
+    fit: Evaluation,
+    passes: Sequence[tuple[list[Reversal], Pairs]],
+    moves: list[list[np.ndarray]],
+    position: int,
+) -> Pairs:
+    errors, own, layout = (
+        passes[position][1],
+        moves[position],
+        fit.likelihood.parts[position].layout,
+    )
+    return errors | {
+        (a, b): errors[a, b] + product(own[a], layout.inherit(a, b, own[b]).mT) / fit.scale
+        for a, b in combinations_with_replacement(range(len(own)), 2)
+    }
+
+
+def _moves(
+    fit: Evaluation, components: Sequence[Component], design_effect: float
 ) -> list[list[np.ndarray]]:
     """For each part and tier, the (group, block, coefficient, parameter) moves of the predictions
-    under independent errors of the parameters, each of one SD.
-
-    The likelihood overstates their information by the `design_effect`.
-    """
+    under independent errors of the parameters, each of one SD."""
     increments = list(_increments(fit, components))
     traces, predictions = _read(fit, increments)
     falls, moved = [], []
@@ -57,14 +105,6 @@ def prediction_moves(
         [(np.stack(after, -1) - at[..., None]) @ root for at, *after in zip(*part, strict=True)]
         for part in zip(predictions, *moved, strict=True)
     ]
-
-
-def with_moves(errors: Pairs, moves: list[np.ndarray], layout: Layout, scale: float) -> Pairs:
-    """A part's covariances between tiers, over the noise variance `scale`, with its `moves`."""
-    return errors | {
-        (a, b): errors[a, b] + 2 / scale * product(moves[a], layout.inherit(a, b, moves[b]).mT)
-        for a, b in combinations_with_replacement(range(len(moves)), 2)
-    }
 
 
 def _increments(fit: Evaluation, components: Sequence[Component]) -> Iterator[_Increment]:

@@ -13,7 +13,7 @@ from curvemix.linalg.bases import Basis, Bins, Hats, Stacked
 from curvemix.linalg.batched import stack_innermost, summing_matrix
 from curvemix.linalg.grids import evenly_chosen
 from curvemix.regression.mixed.cells import CellPart, cell_tier, interpolated
-from curvemix.regression.mixed.covariance_error import prediction_moves, with_moves
+from curvemix.regression.mixed.covariance_error import error_moments
 from curvemix.regression.mixed.elimination import Layout, Pairs, Sweep, Tier
 from curvemix.regression.mixed.first_stage import MixedFit
 from curvemix.regression.mixed.pointwise import Pointwise
@@ -126,9 +126,8 @@ class SameTimeFit(MixedFit):
 
     @cached_property
     def _errors(self) -> Pairs:
-        fit, part = self.evaluation, self.part
-        (moves,) = prediction_moves(fit, self.components, _design_effect(part.grams[..., 0, -1]))
-        return with_moves(fit.reverse(spread=1, weight=0)[0][1], moves, part.layout, fit.scale)
+        design_effect = _design_effect(self.part.grams[..., 0, -1])
+        return error_moments(self.evaluation, self.components, design_effect)[0]
 
     @cached_property
     def _scales(self) -> Pointwise:

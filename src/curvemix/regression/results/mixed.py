@@ -156,8 +156,8 @@ class MixedResult(RegressionResult, MixedCriteria):
     def random_effects(self, grid: ArrayLike | None = None) -> pd.DataFrame:
         """Each level's predicted random curves (BLUPs).
 
-        `se` is the error of prediction. It counts that of the fixed effects, and takes the
-        covariance as known.
+        `se` is the error of prediction. It counts that of the fixed effects, and that of the
+        covariance unless it is unstructured.
 
         Args:
             grid: The times; by default, the fit's `grid`.
