@@ -10,7 +10,7 @@ completion <- function(sums, data, terms, roots) {
   })
   cut <- by_stretch(sums, nrow(data$x))
   weights <- if (is.null(data$weights)) rep(1, nrow(data$x)) else c(data$weights)
-  steps <- departures(cut$means, data, terms, roots, weights)
+  steps <- departures(cut$means, cut$first[, , 1, 1] > 0, data, terms, roots, weights)
   if (!length(steps)) return(nothing)
   filled <- Reduce(continue_curves, rev(steps), cut$first)
   before <- stretch_fit(cut$first, data, terms, roots, weights)
@@ -24,18 +24,18 @@ completion <- function(sums, data, terms, roots) {
   })
 }
 
-# In each stretch of `stride` cells: the mean moments in each curve's `first` cell, and the
-# (curves x stretches x v) `means` of all its points.
+# In each stretch of `stride` cells: the mean moments in each curve's `first` cell, if that is within
+# a usual step of the start; and the (curves x stretches x v) `means` of all its points.
 by_stretch <- function(sums, n) {
   width <- nrow(sums$G) / n / sums$size
   slots <- array(seq_len(nrow(sums$G)), c(sums$size, width, n))
   counts <- matrix(Matrix::diag(sums$G)[slots[, 1, ]], sums$size)
   at <- which(counts > 0, arr.ind = TRUE)
-  step <- floor(stats::median(diff(at[, 1])[diff(at[, 2]) == 0]))
-  stride <- max(step, sums$size %/% 32, 1, na.rm = TRUE)
+  step <- max(floor(stats::median(diff(at[, 1])[diff(at[, 2]) == 0])), 1, na.rm = TRUE)
+  stride <- max(step, sums$size %/% 32)
   stretch <- (at[, 1] - 1) %/% stride + 1
   place <- at[, 2] + n * (stretch - 1)
-  opens <- !duplicated(place)
+  opens <- !duplicated(place) & (at[, 1] - 1) %% stride < step
   slot <- function(a) slots[cbind(at[, 1], a, at[, 2])]
   # The response's own square is never read.
   first <- array(0, c(n, max(stretch), width + 1, width + 1))
@@ -51,18 +51,18 @@ by_stretch <- function(sums, n) {
 
 # For each stretch after which curves leave: those that `stay`; those that `leave`, and the stretches
 # that they have `lost`; and the linear maps of the regression.
-departures <- function(means, data, terms, roots, weights) {
-  seen <- means[, , 1] > 0
+departures <- function(means, seen, data, terms, roots, weights) {
+  present <- means[, , 1] > 0
   size <- ncol(seen)
   v <- dim(means)[3]
-  last <- base::t(apply(seen * col(seen), 1, cummax)) * !seen
-  thin <- which(colSums(seen[, -1] & seen[, -size]) < 2 * (ncol(data$x) + 2))
+  last <- cbind(0, base::t(apply(present * col(seen), 1, cummax))[, -size]) * !seen
+  thin <- which(colSums(seen[, -1, drop = FALSE] & present[, -size]) < 2 * (ncol(data$x) + 2))
   last[, colSums(matrix(last %in% thin, ncol = size)) > 0] <- 0
   lapply(setdiff(sort(unique(c(last))), 0), function(s) {
     at <- function(pieces) Reduce(`+`, Map(`*`, pieces, data.frame(means[, s, -v])))
-    stay <- which(seen[, s] & seen[, s + 1])
+    stay <- which(present[, s] & seen[, s + 1])
     leave <- which(rowSums(last == s) > 0)
-    so_far <- rowSums(cbind(means[, seq_len(s), v])) / rowSums(seen[, seq_len(s), drop = FALSE])
+    so_far <- rowSums(cbind(means[, seq_len(s), v])) / rowSums(cbind(present[, seq_len(s)]))
     X <- cbind(at(c(list(data$x), data$more)), means[, s, v], so_far)
     Z <- do.call(cbind, Map(terms, roots, f = function(term, root) {
       by_group(at(c(list(term$z), term$more)) %*% root, term$groups)

@@ -11,19 +11,19 @@ from curvemix.regression.mixed import dropout
 T = np.linspace(0, 1, 12)
 
 
-def study(n, gap=12):
+def study(n, gap=12, t=T):
     """The response follows the slow half of x, and is lost for a while after high values."""
     rng, who = np.random.default_rng(0), np.arange(n).repeat(3)
-    waves = np.array([np.cos(2 * T), np.sin(2 * T)])
+    waves = np.array([np.cos(2 * t), np.sin(2 * t)])
     drive, own, trial = rng.normal(size=(3, len(who), 2)) @ waves
     x = drive + rng.normal(size=drive.shape)
     y = drive + own[who] + trial / 2 + rng.normal(0, 0.3, x.shape)
     lost = np.zeros(y.shape, bool)
-    for j in range(len(T)):
+    for j in range(len(t)):
         lost[~lost[:, j] & (y[:, j] > 1) & (rng.random(len(y)) < 0.3), j + 1 : j + 1 + gap] = True
     table = pd.DataFrame({"id": who})
     return [
-        cm.Curves.from_arrays({"y": y + hole, "x": x + hole}, T, table)
+        cm.Curves.from_arrays({"y": y + hole, "x": x + hole}, t, table)
         for hole in (0, np.where(lost, np.nan, 0))
     ]
 
@@ -35,6 +35,12 @@ def test_gaps_after_high_values_keep_the_same_time_effect(random, gap):
     whole, gappy = (cm.fmm(f"y ~ x + ({random} | id)", data) for data in study(1000, gap))
     assert_allclose(gappy.average().estimate, whole.average().estimate, atol=0.025)
     assert_allclose(whole.average().estimate[1], 0.5, atol=0.03)
+
+
+def test_gaps_shorter_than_a_stretch_count_too():
+    both = study(300, 2, np.linspace(0, 1, 128))
+    whole, gappy = (cm.fmm("y ~ x + (1 | id)", data) for data in both)
+    assert_allclose(gappy.average().estimate, whole.average().estimate, atol=0.025)
 
 
 def test_the_summary_and_methods_say_so():

@@ -8,15 +8,24 @@ from validation.calibration import study
 from validation.markdown import table
 
 T = np.linspace(0, 1, 18)
-COSINES = np.cos(np.pi * np.arange(6)[:, None] * T) / (1 + np.arange(6))[:, None]
-MEAN = 1 + np.cos(5 * T) / 2
 
 
-def draw(cell, seed):
+def cosines_at(t):
+    return np.cos(np.pi * np.arange(6)[:, None] * t) / (1 + np.arange(6))[:, None]
+
+
+def mean_at(t):
+    return 1 + np.cos(5 * t) / 2
+
+
+COSINES, MEAN = cosines_at(T), mean_at(T)
+
+
+def draw(cell, seed, t=T):
     """The generator, each curve's participant, and what gives n random curves."""
     random = np.random.default_rng(seed)
     subject = np.arange(cell["participants"]).repeat(cell["trials"])
-    return random, subject, lambda n=subject.size: random.normal(size=(n, 6)) @ COSINES
+    return random, subject, lambda n=subject.size: random.normal(size=(n, 6)) @ cosines_at(t)
 
 
 def blups(cell, seed):
@@ -47,18 +56,28 @@ def counts(cell, seed):
 
 
 def dropout(cell, seed):
-    """A curve ends with a chance of 0.3 after each value that is over 1 above the mean."""
-    random, subject, curves = draw(cell, seed)
-    own, x = 0.6 * curves(cell["participants"])[subject], curves()
-    y = MEAN + own + x / 2 + 0.5 * curves() + 0.3 * random.normal(size=x.shape)
-    ends = (y > MEAN + 1) & (random.random(y.shape) < 0.3)
-    lost = ends.cumsum(axis=1) - ends > 0
+    """With a chance of 0.3, a gap follows each value that is too far `above` the mean."""
+    t = np.linspace(0, 1, cell["points"])
+    random, subject, curves = draw(cell, seed, t)
+    own, x, mean = 0.6 * curves(cell["participants"])[subject], curves(), mean_at(t)
+    y = mean + own + x / 2 + 0.5 * curves() + 0.3 * random.normal(size=x.shape)
+    ends = (y > mean + cell["above"]) & (random.random(y.shape) < 0.3)
+    lost = np.zeros(y.shape, bool)
+    for j in range(len(t)):
+        lost[ends[:, j] & ~lost[:, j], j + 1 : j + 1 + cell["gap"]] = True
     fits = []
     for values in (y, np.where(lost, np.nan, y)):
-        data = cm.Curves.from_arrays({"y": values, "x": x}, T, pd.DataFrame({"id": subject}))
-        fits.append(cm.fmm("y ~ x + (1 | id)", data).average().estimate.to_numpy())
-    bias = fits[1] - fits[0]
-    return {"share lost": lost.mean(), "intercept's bias": bias[0], "slope's bias": bias[1]}
+        data = cm.Curves.from_arrays({"y": values, "x": x}, t, pd.DataFrame({"id": subject}))
+        fits.append(cm.fmm("y ~ x + (1 | id)", data))
+    bias = fits[1].average().estimate.to_numpy() - fits[0].average().estimate.to_numpy()
+    found, truth = fits[1].coef(t), np.append(mean, 0 * t + 0.5)
+    inside = (found.band_lower <= truth) & (truth <= found.band_upper)
+    return {
+        "share lost": lost.mean(),
+        "intercept's bias": bias[0],
+        "slope's bias": bias[1],
+        "bands": 100 * inside.groupby(found.term).all().mean(),
+    }
 
 
 def design(participants, trials, **more):
@@ -66,10 +85,11 @@ def design(participants, trials, **more):
 
 
 FEW = (10, 2, 0.6), (25, 3, 0.6), (25, 3, 0.15)
+GAPS = (18, 18, 1), (18, 18, -0.5), (128, 2, 1), (128, 10, 1)
 STUDIES = {
     blups: [design(n, trials, slope=s, sd=sd) for s in "zx" for n, trials, sd in FEW],
     counts: [design(80, 3, family=family) for family in ("poisson", "negative_binomial")],
-    dropout: [design(60, 4)],
+    dropout: [design(60, 4, points=m, gap=gap, above=above) for m, gap, above in GAPS],
 }
 
 

@@ -84,8 +84,11 @@ CASES = [
     at_each_time(
         "functional_sparse",
         "y ~ x + (1 | subject)",
-        partial(study, 8, 6, 64, missing=0.45),
+        partial(study, 10, 8, 40, missing=0.6),
         basis=5,
+    ),
+    at_each_time(
+        "functional_dense", "y ~ x + (1 | subject)", partial(study, 6, 4, 96, missing=0.3), basis=5
     ),
     classic("binomial", SUBJECT, of("binomial", 16, 6), **SMALL | BINOMIAL | {"basis": 4}),
     classic("poisson", SUBJECT, of("poisson", 12, 3), **SMALL | POISSON | {"basis": 4}),

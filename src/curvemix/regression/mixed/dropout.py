@@ -133,17 +133,20 @@ class _Departure:
 class _Continuation:
     """A part's curves, continued through their gaps. `roots` are the factors' relative ones.
 
-    Cells are joined into stretches, of at least as many as usually lie between two points. A
-    curve's first cell there is the outcome, and its mean there predicts the next.
+    Cells are joined into stretches, of at least the usual step between two points. A curve's
+    first cell within a step of the start is the outcome, so that short gaps are met as often as
+    they occur. Its mean over the whole stretch predicts the next.
     """
 
     def __init__(self, part: CellPart, roots: list[np.ndarray], weights: np.ndarray) -> None:
         counts, self.weights = part.grams[..., 0, 0], weights
         curve, cell = np.nonzero(counts)
         steps = np.diff(cell)[np.diff(curve) == 0]
-        self.stride = max(int(np.median(steps)) if len(steps) else 1, counts.shape[1] // _STRETCHES)
+        usual = int(np.median(steps)) if len(steps) else 1
+        self.stride = max(usual, counts.shape[1] // _STRETCHES)
         stretch = cell // self.stride
         first = (np.diff(curve, prepend=-1) != 0) | (np.diff(stretch, prepend=-1) != 0)
+        first &= cell % self.stride < usual
         moments = np.zeros(part.grams[:, :: self.stride].shape)
         at = curve[first], cell[first]
         moments[at[0], stretch[first]] = part.grams[at] / counts[at][:, None, None]
@@ -165,19 +168,21 @@ class _Continuation:
 
     def _departures(self, sums: np.ndarray, roots: list[np.ndarray]) -> list[_Departure]:
         """From the (curve, stretch, channel and then response) sums of the points."""
-        seen, points = sums[..., 0] > 0, sums / np.maximum(sums[..., :1], 1)
+        present, points = sums[..., 0] > 0, sums / np.maximum(sums[..., :1], 1)
+        seen = self.observed.grams[..., 0, 0] > 0
         *factors, fixed, _ = self.observed.layout.tiers
         cells = np.arange(seen.shape[1])
-        last = np.maximum.accumulate(np.where(seen, cells, -1), axis=1)
+        last = np.maximum.accumulate(np.where(present, cells, -1), axis=1)
+        last = np.insert(last[:, :-1], 0, -1, axis=1)
         n_regressors = fixed.weights.shape[1] + 2
-        stays = np.count_nonzero(seen[:, :-1] & seen[:, 1:], axis=0)
+        stays = np.count_nonzero(present[:, :-1] & seen[:, 1:], axis=0)
         gaps = ~seen & (last >= 0)
         thin = np.append(stays < _CURVES_PER_REGRESSOR * n_regressors, False)
         gaps &= ~(gaps & thin[last]).any(axis=0)
-        so_far = points[..., -1].cumsum(axis=1) / np.maximum(seen.cumsum(axis=1), 1)
+        so_far = points[..., -1].cumsum(axis=1) / np.maximum(present.cumsum(axis=1), 1)
         departures = []
         for cell in np.unique(last[gaps]):
-            leave = np.flatnonzero(seen[:, cell] & ~seen[:, cell + 1])
+            leave = np.flatnonzero(present[:, cell] & ~seen[:, cell + 1])
             lost = (gaps[leave] & (last[leave] == cell))[:, cell + 1 :]
             channels = points[:, cell]
             *z, x = (
@@ -187,7 +192,7 @@ class _Continuation:
             departures.append(
                 _Departure(
                     cell,
-                    np.flatnonzero(seen[:, cell] & seen[:, cell + 1]),
+                    np.flatnonzero(present[:, cell] & seen[:, cell + 1]),
                     leave,
                     lost[:, : np.flatnonzero(lost.any(axis=0))[-1] + 1],
                     np.column_stack([x, channels[:, -1], so_far[:, cell]]),
