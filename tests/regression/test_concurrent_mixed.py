@@ -26,18 +26,20 @@ class DenseSlopes(Dense):
     def random(self, curve, t, own_curves=True):
         structure, rows = self.structure, self.structure.modes.evaluate(t)
         member = np.eye(8)[structure.factors[0].codes[curve]]
-        z = [by_point(member, by_point(columns(curve, t)[:, 1:] @ structure.transforms[0], rows))]
-        if structure.options.residual == "smooth":
-            z.append(own_curves * by_point(np.eye(len(W))[curve], rows))
-        return np.hstack(z)
+        return by_point(member, by_point(columns(curve, t)[:, 1:] @ structure.transforms[0], rows))
 
 
-@pytest.mark.parametrize("residual", ["smooth", "white", "ar1"])
-def test_unstructured_functional_slopes_are_dense_gls(residual):
+@pytest.mark.parametrize("residual", ["smooth", "ar1"])
+def test_an_unstructured_model_does_not_weight_a_curves_own_points_across_times(residual):
+    with pytest.raises(cm.OptionError, match="fast parts"):
+        cm.fmm("y ~ w + (1 | id)", DATA, covariance="unstructured", residual=residual)
+
+
+def test_unstructured_functional_slopes_are_dense_gls():
     options = {
         "covariance": "unstructured",
         "random_basis": cm.Fourier(3, period=2),
-        "residual": residual,
+        "residual": "white",
     }
     fit = cm.fmm("y ~ w + (0 + w | id)", DATA, basis=6, smoothing=0, **options)
     dense = DenseSlopes(STUDY, fit)
@@ -49,8 +51,7 @@ def test_unstructured_functional_slopes_are_dense_gls(residual):
         assert_allclose([table.estimate, table.se], dense.predict(x, known * z), atol=1e-6)
     structure, table = dense.structure, fit.random_effects()
     own = np.kron(np.kron(np.eye(8), structure.transforms[0]), structure.modes.evaluate(fit.grid))
-    z = np.pad(own, ((0, 0), (0, z.shape[1] - own.shape[1])))
-    expected = dense.predict(np.zeros((len(z), x.shape[1])), z)
+    expected = dense.predict(np.zeros((len(own), x.shape[1])), own)
     assert_allclose([table.estimate, table.se], expected, atol=1e-6)
 
 

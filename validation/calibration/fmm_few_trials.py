@@ -80,6 +80,18 @@ def dropout(cell, seed):
     }
 
 
+def slow_half(cell, seed):
+    """Counts follow the slow half of x's variance, so that their same-time slope is 0.3."""
+    random, subject, curves = draw(cell, seed)
+    drive = curves()
+    x = drive + random.normal(size=drive.shape) * np.linalg.norm(COSINES, axis=0)
+    y = random.poisson(np.exp(MEAN + 0.6 * drive + 0.5 * curves(cell["participants"])[subject]))
+    own = pd.DataFrame(x).groupby(subject).transform("mean").to_numpy()
+    data = cm.Curves.from_arrays({"y": y, "x": x, "own": own}, T, pd.DataFrame({"id": subject}))
+    fits = {f: cm.fmm(f"y ~ {f} + (1 | id)", data, family="poisson") for f in ("x", "x + own")}
+    return {terms: fit.average().estimate[1] for terms, fit in fits.items()}
+
+
 def design(participants, trials, **more):
     return {"participants": participants, "trials": trials} | more
 
@@ -89,6 +101,7 @@ GAPS = (18, 18, 1), (18, 18, -0.5), (128, 2, 1), (128, 10, 1)
 STUDIES = {
     blups: [design(n, trials, slope=s, sd=sd) for s in "zx" for n, trials, sd in FEW],
     counts: [design(80, 3, family=family) for family in ("poisson", "negative_binomial")],
+    slow_half: [design(60, 2), design(30, 8)],
     dropout: [design(60, 4, points=m, gap=gap, above=above) for m, gap, above in GAPS],
 }
 

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from curvemix.errors import ModelError
+from curvemix.errors import ModelError, OptionError
 from curvemix.linalg.batched import matrix_roots
 from curvemix.linalg.mode_blocks import multiply
 from curvemix.linalg.penalised_reml import NormalEquations, Smooth, fit_lightly, fit_penalised
@@ -42,6 +42,12 @@ def fit_first_stage(
     if problem.design.channels and not problem.family.gaussian:
         # Weighting across times would estimate the coupling of the fast parts alone.
         options = replace(options, residual="white")
+    if problem.design.channels and options.residual != "white":
+        raise OptionError(
+            f"With covariance='unstructured', residual={options.residual!r} would estimate only "
+            "how the fast parts of the response and a curve predictor are coupled. For the effect "
+            "at the same time, leave out both options. For lmer's model, give residual='white'."
+        )
     structure = build_structure(problem, options, may_fill)
     gaps = Gaps.of(problem) if structure.filled else None
     check_size(problem, structure)
