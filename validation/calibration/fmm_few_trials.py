@@ -1,4 +1,4 @@
-"""fmm with few trials: BLUPs' coverage, the intercept of counts, and dropout after high values."""
+"""fmm with few trials: BLUPs' coverage, the bias of counts, and gaps after high values."""
 
 import numpy as np
 import pandas as pd
@@ -80,6 +80,21 @@ def dropout(cell, seed):
     }
 
 
+def early_stop(cell, seed):
+    """Four in five participants stop before a peak of 3, whose height follows their own level."""
+    t = np.linspace(0, 1, 24)
+    random, subject, curves = draw(cell, seed, t)
+    n, peak = cell["participants"], np.exp(-0.5 * ((t - t[16]) / 0.06) ** 2)
+    own = 0.6 * curves(n)
+    own += (3 + own[:, :1] + random.normal(0, 0.6, (n, 1))) * peak
+    y = own[subject] + 0.5 * curves() + random.normal(0, 0.3, (len(subject), len(t)))
+    urge = random.normal(size=n) + cell["by_level"] * y[:, :10].reshape(n, -1).mean(axis=1)
+    y[(urge > np.quantile(urge, 0.2))[subject], 10:] = np.nan
+    data = cm.Curves.from_arrays({"y": y}, t, pd.DataFrame({"id": subject}))
+    top = cm.fmm("y ~ 1 + (1 | id)", data).coef(t).iloc[16]
+    return {"peak's bias": top.estimate - 3, "covered": 100 * (top.lower <= 3 <= top.upper)}
+
+
 def slow_half(cell, seed):
     """Counts follow the slow half of x's variance, so that their same-time slope is 0.3."""
     random, subject, curves = draw(cell, seed)
@@ -101,6 +116,7 @@ GAPS = (18, 18, 1), (18, 18, -0.5), (128, 2, 1), (128, 10, 1)
 STUDIES = {
     blups: [design(n, trials, slope=s, sd=sd) for s in "zx" for n, trials, sd in FEW],
     counts: [design(80, 3, family=family) for family in ("poisson", "negative_binomial")],
+    early_stop: [design(40, 3, by_level=slope) for slope in (0, 1.5)],
     slow_half: [design(60, 2), design(30, 8)],
     dropout: [design(60, 4, points=m, gap=gap, above=above) for m, gap, above in GAPS],
 }
