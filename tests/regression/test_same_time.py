@@ -50,6 +50,21 @@ def test_a_curve_predictor_has_its_same_time_effect(random, kind):
     assert "same-time" in pickle.loads(pickle.dumps(fit)).summary()
 
 
+def stopping(n_left):
+    data = study()
+    lost = (np.arange(len(TABLE)) >= n_left)[:, None] & (T > 0.3)
+    return data.assign(y=np.where(lost, np.nan, data.values("y")).ravel())
+
+
+def test_times_with_enough_points_are_not_pooled_in_a_thin_end():
+    assert cm.fmm("y ~ x + (1 | id)", stopping(24), basis=20).model.mixed.cells.size == len(T)
+
+
+def test_too_few_cells_for_an_unsmoothed_basis_are_explained():
+    with pytest.raises(cm.ModelError, match="smaller basis"):
+        cm.fmm("y ~ x + (1 | id)", stopping(5), basis=25, smoothing=0)
+
+
 def test_gls_without_random_terms_is_least_squares():
     data = study("gappy")
     gls, plain = (cm.concurrent("y ~ x", data, errors=errors) for errors in ("gls", "robust"))

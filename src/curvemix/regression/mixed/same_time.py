@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from curvemix.errors import OptionError
+from curvemix.errors import ModelError, OptionError
 from curvemix.inference.infer import Sample
 from curvemix.inference.jackknife import Information
 from curvemix.linalg.bases import Bins, Hats
@@ -63,7 +63,14 @@ def fit_same_time(problem: Problem, options: RandomOptions, errors: str) -> Regr
         rows=problem.mean_rows(cells),
     )
     completion = Completion(mixed)
-    smooth, light = smooth_cells(problem, mixed, completion, problem.smoothing)
+    try:
+        smooth, light = smooth_cells(problem, mixed, completion, problem.smoothing)
+    except np.linalg.LinAlgError:
+        raise ModelError(
+            f"With a predictor that is a curve, these points support regressions at {cells.size} "
+            f"times, which cannot determine {problem.spectrum.modes.size} basis functions. Leave "
+            "out smoothing=, or use a smaller basis."
+        ) from None
     samples, overlap = _samples(problem, mixed, completion, light)
     base = light.coefficients - samples[0].influence.sum(axis=0)
     mixed = replace(mixed, smoothed=smooth.coefficients - mixed.pilot, base=base)
@@ -87,11 +94,13 @@ def _check_options(options: RandomOptions, errors: str) -> None:
 
 
 def _cells(problem: Problem) -> Bins:
-    """Each time that half the curves have; or stretches as full, unless the basis is finer."""
+    """Each time with enough points; or equally full stretches, if that would be too many."""
     design = problem.design
     least = min(len(design.rows) / 2, _POINTS_PER_COLUMN * len(design.columns))
     most = 2 * max(int(np.ceil(design.counts.mean())), problem.spectrum.modes.size)
-    return count_bins(problem.sums, most, least)
+    # Equal shares of the points would pool a thin end's times even where all of them fit.
+    finest = count_bins(problem.sums, int(design.counts.sum()), least)
+    return finest if finest.size <= most else count_bins(problem.sums, most, least)
 
 
 def smooth_cells(
