@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 _WORKS = {
+    "Banfield and Raftery 1993": "Banfield JD, Raftery AE (1993). Model-based Gaussian and "
+    "non-Gaussian clustering. Biometrics 49, 803-821.",
     "Bell and McCaffrey 2002": "Bell RM, McCaffrey DF (2002). Bias reduction in standard errors "
     "for linear regression with multi-stage samples. Survey Methodology 28, 169-181.",
     "Cameron et al. 2011": "Cameron AC, Gelbach JB, Miller DL (2011). Robust inference with "

@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from curvemix.errors import DataError, FitWarning, ModelError, warn
-from curvemix.linalg.bases import SplineBasis, Subspace
-from curvemix.linalg.grids import evenly_chosen
+from curvemix.linalg.bases import SplineBasis
 from curvemix.progress import Progress
 from curvemix.registration.landmarks import read_landmarks
-from curvemix.registration.learn import MOST_ROUNDS, State, first_state, learn, starts
-from curvemix.registration.noise import spikes, suspects
+from curvemix.registration.learn import MOST_ROUNDS, State, improve, learn
+from curvemix.registration.start import resumed, rough_fit
 from curvemix.registration.solve import Batch, Population, Problem
 from curvemix.registration.warps import (
     NODES,
@@ -31,10 +30,10 @@ from curvemix.terms import Design
 _LEAST_CURVES, _LEAST_TIMES = 3, 5
 # The template has a spline for every two times, and the drift a mode for every three, up to these.
 _MOST_SPLINES, _MOST_MODES = 120, 40
+# A template that uses this share of its splines' freedom gets twice as many.
+_SATURATED = 0.9
 # A random sample with this many curves and points fixes a template far better than any one warp.
 _SAMPLED_CURVES, _SAMPLED_POINTS = 500, 2**18
-# So many of the sample's own warps join the starting points of every curve.
-_EXEMPLARS = 24
 # A curve is searched again while its wild values change, or its scale does by this factor.
 _NEW_SCALE, _MOST_SEARCHES = 2, 8
 
@@ -120,8 +119,6 @@ class Aligner:
     """The landmarks' mean times, scaled."""
     candidates: np.ndarray
     """(start, coefficient)."""
-    robust: bool = True
-    """Whether curves have their own scales, and wild values are left out. Not in format 1."""
 
     def place(self, design: Design) -> Placed:
         population, count = self.population, len(design.rows)
@@ -157,37 +154,44 @@ class Aligner:
     def _search(self, whole: Batch) -> tuple[Problem, np.ndarray]:
         """The curves with their own scales and without their wild values; and their effects.
 
-        Gain and level are all but free, in whatever unit a curve has. A warp would make up for a
-        shrunken gain, by widening a tall peak and narrowing a low one.
+        Least squares can bend to wild values. So a curve that it leaves with some, or with much
+        noise, also starts from a bounded search, and keeps the likelier fit.
         """
-        population, rows = self.population, np.arange(len(whole.rows))
-        effects, wild = np.zeros((len(rows), population.size)), np.zeros_like(whole.seen)
-        scales, leeway = whole.scales.copy(), whole.leeway + 1
-        heights = np.array([np.ptp(own.template.table) for own in population.channels])
-        if not self.robust:
-            problem = Problem.of(population, whole._replace(leeway=leeway))
-            size = population.family.size
-            effects[:, :size] = problem.search(effects, self.candidates)[:, :size]
-            return problem, problem.settle(effects, 0 * effects)
-        for search in range(_MOST_SEARCHES):
-            batch, before = whole.take(rows).without(wild[:, rows]), wild[:, rows]
-            squares = np.vecdot(batch.y, batch.y) / np.maximum(batch.seen.sum(axis=2), 1)
-            leeway[:, rows] = np.maximum(squares, 1)
-            batch = batch._replace(scales=scales[:, rows], leeway=leeway[:, rows])
-            problem, zeros = Problem.of(population, batch), 0 * effects[rows]
+        effects, wild, scales, deviances = self._classify(whole, np.zeros_like(whole.seen))
+        if len(rows := np.flatnonzero((wild.any(axis=2) | (scales > _NEW_SCALE)).any(axis=0))):
+            some = whole.take(rows)
+            far = self._problem(some, scales[:, rows]).bounded_search(self.candidates)[1]
+            other = self._classify(some, far)
+            rows = rows[better := other[3] < deviances[rows]]
+            effects[rows] = other[0][better]
+            wild[:, rows], scales[:, rows] = other[1][:, better], other[2][:, better]
+        problem = self._problem(whole.without(wild), scales)
+        return problem, problem.settle(effects, 0 * effects)
+
+    def _classify(self, whole: Batch, wild: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The effects, wild values, scales and deviances that follow from these `wild` values."""
+        rows, scales = np.arange(len(whole.rows)), whole.scales.copy()
+        effects, deviances = np.zeros((len(rows), self.population.size)), np.zeros(len(rows))
+        for _ in range(_MOST_SEARCHES):
+            some, before, zeros = whole.take(rows), wild[:, rows], 0 * effects[rows]
+            problem = self._problem(some.without(before), scales[:, rows])
             step = problem.step(
                 problem.settle(problem.search(zeros, self.candidates), zeros), zeros
             )
             effects[rows], (drifts, errors) = step.effects, problem.drifts_and_errors(step.effects)
             scales[:, rows] = problem.likeliest_scales(step, drifts, errors)
-            wild[:, rows] = problem.wild(whole.take(rows), step.effects, drifts)
-            if not search:
-                wild |= suspects(batch.y, batch.seen, scales, heights)
-            moved = np.abs(np.log(scales[:, rows] / batch.scales)) > np.log(_NEW_SCALE)
+            wild[:, rows] = problem.wild(some, *problem.fitted(step.effects, drifts))
+            deviances[rows] = step.criteria + some.wild_deviance(problem.batch)
+            moved = np.abs(np.log(scales[:, rows] / problem.batch.scales)) > np.log(_NEW_SCALE)
             if not len(rows := rows[(moved | (wild[:, rows] != before).any(axis=2)).any(axis=0)]):
                 break
-        problem = Problem.of(population, whole.without(wild)._replace(scales=scales, leeway=leeway))
-        return problem, problem.settle(effects, 0 * effects)
+        return effects, wild, scales, deviances
+
+    def _problem(self, batch: Batch, scales: np.ndarray) -> Problem:
+        """Gain and level are all but free, in whatever unit a curve has. A warp would make up for a
+        shrunken gain, by widening a tall peak and narrowing a low one."""
+        squares = np.vecdot(batch.y, batch.y) / np.maximum(batch.seen.sum(axis=2), 1)
+        return Problem.of(self.population, batch._replace(scales=scales, leeway=squares.clip(1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,65 +246,46 @@ def fit_registration(
             f"The curves are observed at {times} times, too few to show a shape. Registration "
             f"needs at least {_LEAST_TIMES}."
         )
-    size = (splines or min(max(times // 2, 8), _MOST_SPLINES)) * (1 + 2 * family.reach)
-    basis = SplineBasis(-family.reach, 1 + family.reach, int(size))
+    size, width = splines or min(max(times // 2, 8), _MOST_SPLINES), 1 + 2 * family.reach
+    basis = SplineBasis(-family.reach, 1 + family.reach, int(size * width))
     modes = spline_modes(int(np.clip(points / count // 3, 4, _MOST_MODES)))
-
-    def fit(scaling: Scaling, batches: list[Batch]) -> tuple[Registration, bool]:
-        with Progress("Learning the template") as tick:
-            state, evidence = _choose(batches, basis, modes, family, tick)
-        population, w = state.population, state.effects[:, : state.population.family.size]
-        candidates = np.vstack([starts(population), evenly_chosen(w, _EXEMPLARS)]) if w.size else w
-        aligner = Aligner(scaling, population, landmarks, targets, candidates)
-        placed = aligner.place(design)
-        rest = sampled, evidence, state.flexibility, sum(map(len, placed.wild))
-        return Registration(design, kind, aligner, placed, *rest), state.converged
-
-    model, converged = fit(scaling, batches)
-    # Wild values show only against a template. If it was learned from any, it is learned again.
-    wild = [_unfit_to_learn(model, own, chosen[own.rows]) for own in batches]
-    if any(own.any() for own in wild):
+    with Progress("Learning the template") as tick:
+        rough, wild = rough_fit(batches, basis, modes, family, tick)
         scaling = Scaling.of(design, map(scaling.values, map(Batch.without, batches, wild)))
-        model, converged = fit(
-            scaling, list(map(Batch.without, scaling.batches(design, chosen, clocks), wild))
-        )
-    if not converged:
+        batches = list(scaling.batches(design, chosen, clocks))
+        kept = list(map(Batch.without, batches, wild))
+        state = improve(resumed(rough, kept, basis), batches, False, tick)
+        if not splines and max(own.template.edf for own in state.population.channels) > _SATURATED * size:
+            # What a template is too coarse to follow would pass for wild. The BIC decides.
+            finer = resumed(rough, kept, replace(basis, size=2 * basis.size))
+            finer = improve(finer, batches, False, tick)
+            added = len(design.responses) * size * np.log(points * sampled / count)
+            state = finer if finer.deviance + added < state.deviance else state
+        state, evidence = _choose(state, batches, tick)
+    if not state.converged:
         warn(
             f"The template was still changing after {MOST_ROUNDS} rounds, so the curves may not "
             "share one shape. Look at plot(), and register unlike kinds of curve apart.",
             FitWarning,
         )
-    return model
-
-
-def _unfit_to_learn(model: Registration, batch: Batch, rows: np.ndarray) -> np.ndarray:
-    """(channel, curve, time): wild values, and spikes, which can bend a fit until none is wild."""
-    population, placed, found = model.aligner.population, model.placed, []
-    s, keys = population.clock(batch, placed.effects[rows]), point_keys(rows[:, None], batch.t)
-    for c, (own, at) in enumerate(zip(population.channels, population.places, strict=True)):
-        heights = np.tile(np.median(placed.effects[:, at], axis=0), (len(rows), 1))
-        typical = own.template.curves(s, heights)
-        found.append(np.isin(keys, placed.wild[c]) | spikes(batch.y[c], batch.seen[c], typical))
-    return np.array(found)
+    aligner = Aligner(scaling, state.population, landmarks, targets, state.candidates())
+    placed = aligner.place(design)
+    rest = sampled, evidence, state.flexibility, sum(map(len, placed.wild))
+    return Registration(design, kind, aligner, placed, *rest)
 
 
 def _choose(
-    batches: Sequence[Batch],
-    basis: SplineBasis,
-    modes: Subspace,
-    family: Family,
-    tick: Callable[[], None],
+    state: State, batches: Sequence[Batch], tick: Callable[[], None]
 ) -> tuple[State, float]:
-    """The fit with or without free warps, and the evidence for them."""
-    state = learn(first_state(batches, basis, modes).with_family(family), batches, tick)
-    evidence = np.nan
-    if family.size:
-        # The warps' variances have a scale and, if there are several, a rate of decay.
-        bic = state.deviance + min(family.size, 2) * np.log(len(state.effects))
-        still = learn(state.with_family(Given()), batches, tick, bic)
-        evidence = still.deviance - bic
-        state = state if evidence > 0 else still
-    return state, float(evidence)
+    """The fit with or without free warps, and the evidence for them in the values that it kept."""
+    state, size = learn(state, batches, tick), state.population.family.size
+    if not size:
+        return state, np.nan
+    # The warps' variances have a scale and, if there are several, a rate of decay.
+    bic = state.deviance + min(size, 2) * np.log(len(state.effects))
+    bic -= sum(own.sum() for own in map(Batch.wild_deviance, batches, state.kept))
+    still = learn(state.with_family(Given()), None, tick, bic)
+    return state if still.deviance > bic else still, float(still.deviance - bic)
 
 
 def _given(

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from curvemix.linalg.bases import SplineBasis, Subspace
-from curvemix.registration.noise import LEAST_NOISE, LEAST_VARIANCE, likeliest_scale, own_variances
+from curvemix.linalg.grids import evenly_chosen
+from curvemix.registration.noise import LEAST_NOISE, LEAST_VARIANCE, likeliest_scale, own_variances, usual_spreads
 from curvemix.registration.solve import Batch, Channel, Population, Problem
 from curvemix.registration.template import Template, TemplateSums
 from curvemix.registration.warps import Family, Given
@@ -23,6 +24,8 @@ _TOLERANCE = 0.02
 _DECAYS = np.linspace(0, 10, 101)[:, None]
 # Starting points for the first coefficient, in its SDs.
 _STARTS = np.linspace(-5, 5, 21)
+# So many of the curves' own warps join them.
+_EXEMPLARS = 24
 # Curves are restarted while the template is still sharpening.
 _SEARCHED_ROUNDS = (1, 2, 4, 8)
 
@@ -35,6 +38,8 @@ class State:
     effects: np.ndarray
     scales: np.ndarray
     """(channel, curve)."""
+    kept: Sequence[Batch]
+    """The curves, without their wild values."""
     deviance: float = np.inf
     converged: bool = False
     flexibility: float = 0.0
@@ -45,7 +50,15 @@ class State:
         timing = family.spread**2 / np.arange(1, family.size + 1) ** 6.0
         heights = self.effects[:, self.population.family.size :]
         population = replace(self.population, family=family, timing=timing)
-        return State(population, np.pad(heights, ((0, 0), (family.size, 0))), self.scales)
+        effects = np.pad(heights, ((0, 0), (family.size, 0)))
+        return State(population, effects, self.scales, self.kept)
+
+    def candidates(self) -> np.ndarray:
+        """(start, coefficient): warps from which to search for any curve's."""
+        w = self.effects[:, : self.population.family.size]
+        return (
+            np.vstack([_starts(self.population), evenly_chosen(w, _EXEMPLARS)]) if w.size else w[:1]
+        )
 
 
 def first_state(batches: Sequence[Batch], basis: SplineBasis, modes: Subspace) -> State:
@@ -73,27 +86,25 @@ def first_state(batches: Sequence[Batch], basis: SplineBasis, modes: Subspace) -
     population = Population(Given(), np.zeros(0), modes, channels)
     effects = np.zeros((count, population.size))
     effects[:, [at.start for at in population.places]] = gains.T - 1
-    state = State(population, effects, (sizes / typical[:, None]) ** 2)
-    return _with_templates(state, batches, drifts)
+    state = State(population, effects, (sizes / typical[:, None]) ** 2, batches)
+    return _with_templates(state, drifts)
 
 
-def starts(population: Population) -> np.ndarray:
-    """(start, coefficient): warps from which to search."""
+def _starts(population: Population) -> np.ndarray:
     return np.outer(_STARTS, np.eye(population.family.size)[0] * np.sqrt(population.timing[0]))
 
 
 def learn(
-    state: State, batches: Sequence[Batch], tick: Callable[[], None], rival: float = np.inf
+    state: State, wholes: Sequence[Batch] | None, tick: Callable[[], None], rival: float = np.inf
 ) -> State:
-    """Improve the curves' effects, the variances and the templates in turn.
+    """`improve` until the deviance settles.
 
     Gives up if, at its present pace, the deviance could not fall to a `rival`'s. Rounds need not
     descend: on sparse curves, warps and template can go on to line up noise. So the best is kept.
     """
     best, best_round = replace(state, deviance=np.inf), 0
     for count in range(1, MOST_ROUNDS + 1):
-        search = state.population.family.size > 0 and count in _SEARCHED_ROUNDS
-        before, state = state.deviance, _round(state, batches, search, tick)
+        before, state = state.deviance, improve(state, wholes, count in _SEARCHED_ROUNDS, tick)
         pace = abs(before - state.deviance)
         if state.deviance < best.deviance + _TOLERANCE * len(state.effects):
             best, best_round = state, count
@@ -104,23 +115,35 @@ def learn(
     return best
 
 
-def _round(state: State, batches: Sequence[Batch], search: bool, tick: Callable[[], None]) -> State:
+def improve(
+    state: State, wholes: Sequence[Batch] | None, search: bool, tick: Callable[[], None]
+) -> State:
+    """Update the curves' effects, the variances and the templates in turn. Given the `wholes` of
+    the curves, also which values are wild: classification EM (Celeux and Govaert 1992)."""
     population, effects = state.population, state.effects.copy()
     count, channels = len(effects), population.channels
     drifts = np.zeros((len(channels), count, population.modes.size))
     steps, (scales, squares, points, sizes) = [], np.zeros((4, len(channels), count))
-    for batch in batches:
+    fits, search = [], search and population.family.size > 0
+    for batch in state.kept:
         rows = batch.rows
         problem = Problem.of(population, batch._replace(scales=state.scales[:, rows]))
-        own = problem.search(effects[rows], starts(population)) if search else effects[rows]
+        own = problem.search(effects[rows], _starts(population)) if search else effects[rows]
         steps.append(step := problem.step(own, np.zeros_like(own)))
         effects[rows] = step.effects
         drifts[:, rows], errors = problem.drifts_and_errors(step.effects)
         scales[:, rows] = problem.likeliest_scales(step, drifts[:, rows], errors)
         squares[:, rows], points[:, rows] = np.vecdot(errors, errors), batch.seen.sum(axis=2)
         sizes[:, rows] = own_variances(batch.y, batch.seen)
+        if wholes:
+            fits.append((problem, *problem.fitted(step.effects, drifts[:, rows])))
         tick()
     scales /= np.median(scales, axis=1, keepdims=True)
+    kept = state.kept
+    if wholes:
+        channels = [replace(own, spreads=_spreads(c, wholes, fits, population.modes.size // 2)) for c, own in enumerate(channels)]
+        judge = replace(population, channels=channels)
+        kept = [own.without(replace(problem, population=judge).wild(own, *fit)) for own, (problem, *fit) in zip(wholes, fits, strict=True)]
     size, updated = population.family.size, []
     effects[:, :size] -= effects[:, :size].mean(axis=0)
 
@@ -140,13 +163,23 @@ def _round(state: State, batches: Sequence[Batch], search: bool, tick: Callable[
                 float(_ratio(height_sums[1:].sum(), df[at][1:].sum())),
                 _ratio(drift_sums, drift_df[c]),
                 max(float(noise), LEAST_NOISE * float(np.median(sizes[c] / scales[c]))),
+                channel.spreads,
             )
         )
     timing = _decaying(np.square(effects[:, :size]).sum(axis=0), df[:size])
     population = replace(population, timing=timing, channels=updated)
     deviance = sum(step.deviance for step in steps)
-    state = State(population, effects, scales, deviance, flexibility=df[:size].sum() / count)
-    return _with_templates(state, batches, drifts)
+    deviance += sum(own.sum() for own in map(Batch.wild_deviance, wholes or (), state.kept))
+    state = State(population, effects, scales, kept, deviance, flexibility=df[:size].sum() / count)
+    return _with_templates(state, drifts)
+
+
+def _spreads(c, wholes, fits, count):
+    parts = [
+        np.array([own.y[c], (own.y[c] - fitted[c]) / np.sqrt(problem.batch.scales[c, :, None]), s])[:, own.seen[c]]
+        for own, (problem, s, fitted) in zip(wholes, fits, strict=True)
+    ]
+    return usual_spreads(*np.hstack(parts), count)
 
 
 def _centre(parts: np.ndarray, gains: np.ndarray, scales: np.ndarray) -> np.ndarray:
@@ -173,11 +206,11 @@ def _decaying(squares: np.ndarray, df: np.ndarray) -> np.ndarray:
     return variances[(np.log(variances) @ df + (squares / variances).sum(axis=1)).argmin()]
 
 
-def _with_templates(state: State, batches: Sequence[Batch], drifts: np.ndarray) -> State:
+def _with_templates(state: State, drifts: np.ndarray) -> State:
     """Smooth what is left of the curves without their warps, heights and drifts."""
     population = state.population
     sums = [TemplateSums(own.template.basis) for own in population.channels]
-    for batch in batches:
+    for batch in state.kept:
         s = population.clock(batch, state.effects[batch.rows])
         for c, departure in enumerate(population.departures(batch, state.effects[batch.rows], s)):
             value = population.channels[c].template.at(s).value

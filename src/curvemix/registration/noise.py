@@ -1,25 +1,26 @@
-"""Each curve's own level of noise, and the values that lie far beyond it."""
+"""Each curve's noise: Gaussian at a level of its own, but for a share of *wild* values.
+
+Those are uniform over the curve's range (Banfield and Raftery 1993). So a wild value costs the same
+however far off it is, and a warp can gain no more than that by bending to it.
+"""
 
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import ndtri, wrightomega
+from scipy.special import betaln, ndtri, wrightomega
 
 # Of standardised curves: far below any noise, and far above rounding.
 LEAST_VARIANCE = 1e-9
-# No template matches a curve more closely than 3% of its SD. Noiseless curves would otherwise be
-# aligned by their finest detail, which is where the template is least right.
+# No template matches a curve more closely than 3% of its SD. A mixture's likelihood has no maximum
+# without such a bound: on noiseless curves, whatever the template missed would be wild.
 LEAST_NOISE = 0.03**2
-# Gaussian noise passes this many SDs once in two million values.
-_WILD = 5
-# A curve with this many times the usual noise or height is worth a second search.
-_UNUSUAL = 3
 # As a deviance, prior odds of 1 to 100 that a curve is in a unit of its own.
 _OWN_UNIT = 2 * np.log(100)
-# A running median of seven ignores three spikes.
-_WINDOW = np.arange(-3, 4)
-# With a spline for every two times, a template reaches about this much of a peak one time wide.
-_REACH = 0.5
+# Beta priors for a curve's share of wild values. In the model, a first must be some five SDs off,
+# and others then three. A start is wary, and expects a quarter.
+_RARE, _WARY = (0.01, 1), (250, 750)
+# The quantile that measures the curves' spread. As a start expects, a quarter may be wild.
+_SPREAD = 0.75
 
 
 def own_variances(y: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -42,61 +43,63 @@ def likeliest_scale(squares: np.ndarray, df: np.ndarray, sizes: np.ndarray) -> n
     return np.exp(np.choose(other + _OWN_UNIT < usual, centres + shifts))
 
 
-def spikes(y: np.ndarray, seen: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """(curve, time): the `_lone` values, but for a narrow peak that the curves share.
-
-    A fit lines up most values of such a peak, so that they lie on the `typical` curve. Of scattered
-    spikes it can line up only a few, which are spikes all the same.
-    """
-    if not (lone := _lone(y, seen)).any():
-        return lone
-    reached = (typical - _medians(typical, seen))[lone] / (y - _medians(y, seen) + 1e-300)[lone]
-    shared = reached > _REACH / 2  # nearer to a peak's than to none
-    if shared.mean() > 1 / 2:
-        lone[lone] = ~shared
-    return lone
-
-
-def _lone(y: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """(curve, time): Hampel's identifier, for values that also outweigh their curve's whole shape.
-
-    They are further from the running median than `_WILD` robust SDs, and than that median's range.
-    """
-    order, last = np.argsort(~seen, kind="stable"), seen.sum(axis=1, keepdims=True) - 1
-    packed, places = np.take_along_axis(y, order, 1), np.minimum(np.arange(y.shape[1]), last)
-    mirrored = (np.maximum(last - np.abs(last - np.abs(places + k)), 0) for k in _WINDOW)
-    running = np.median([np.take_along_axis(packed, own, 1) for own in mirrored], axis=0)
-    kept = np.take_along_axis(seen, order, 1)
-    sd = _medians(np.abs(np.diff(packed, prepend=packed[:, :1])), kept) / (np.sqrt(2) * ndtri(0.75))
-    far = np.abs(packed - running) > np.maximum(_WILD * sd, np.ptp(running, axis=1, keepdims=True))
-    return seen & np.take_along_axis(far, np.argsort(order), 1)
-
-
-def suspects(
-    y: np.ndarray, seen: np.ndarray, scales: np.ndarray, heights: np.ndarray
+def wild_deviance(
+    y: np.ndarray, seen: np.ndarray, counts: np.ndarray, prior: tuple[float, float] = _RARE
 ) -> np.ndarray:
-    """(channel, curve, time): the most extreme value of each curve that is unusually noisy, or tall
-    beside the (channel,) `heights` of the templates; and its `_lone` values that are too tall for
-    a peak. A fit can bend to a wild value and hide it."""
-    distances = np.abs(y - _medians(y, seen)) * seen
-    unusual = np.maximum(np.sqrt(scales), distances.max(axis=-1) / heights[:, None]) > _UNUSUAL
-    found = seen & unusual[..., None] & (np.arange(y.shape[-1]) == distances.argmax(-1)[..., None])
-    taller = distances > heights[:, None, None] / _REACH
-    found[unusual] |= _lone(y[unusual], seen[unusual]) & taller[unusual]
-    return found
+    """What these `counts` of wild values add to each curve's deviance, beside Gaussian terms."""
+    spans = np.where(seen, y, -np.inf).max(axis=-1) - np.where(seen, y, np.inf).min(axis=-1)
+    each = np.log((np.maximum(spans, 0) ** 2 + LEAST_VARIANCE) / (2 * np.pi))[..., None]
+    rest = np.maximum(seen.sum(axis=-1, keepdims=True) - counts, 0)
+    return counts * each - 2 * betaln(prior[0] + counts, prior[1] + rest)
 
 
-def is_wild(y: np.ndarray, fitted: np.ndarray, seen: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """(curve, time): far from the fit, in robust SDs that are at least the (curve,) `least`.
+def stretch(s: np.ndarray, count: int) -> np.ndarray:
+    """In which of so many equal stretches of the template's time these times lie."""
+    return np.clip(s * count, 0, count - 1).astype(np.intp)
 
-    The fit's step to a neighbouring time is allowed too, as no template is exact at a sharp peak.
+
+def usual_spreads(y: np.ndarray, errors: np.ndarray, s: np.ndarray, count: int) -> np.ndarray:
+    """By `stretch`, the robust variance of all curves' `errors` at the template's times `s`.
+
+    Where values are whole numbers or rounded, it includes one step.
     """
-    errors = np.abs(y - fitted)
-    steps = np.pad(np.abs(np.diff(fitted)), ((0, 0), (1, 1)))
-    slack = _WILD * np.maximum(_medians(errors, seen) / ndtri(0.75), least[:, None])
-    return seen & (errors > slack + np.maximum(steps[:, 1:], steps[:, :-1]))
+    step, places = np.diff(np.unique(y)), stretch(s, count)
+    sizes = [np.abs(errors[places == k]) for k in range(count)]
+    sds = np.array([np.quantile(own, _SPREAD) if len(own) else 0 for own in sizes])
+    return (sds / ndtri((1 + _SPREAD) / 2)) ** 2 + step.min(initial=np.ptp(y)) ** 2
 
 
-def _medians(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def likeliest_wild(
+    y: np.ndarray,
+    seen: np.ndarray,
+    fitted: np.ndarray,
+    noises: np.ndarray,
+    least: np.ndarray,
+    usual: np.ndarray,
+    wary: bool = False,
+) -> np.ndarray:
+    """(channel, curve, time): the minority of values that are likeliest to be wild, given a fit.
+
+    Every count is tried, with the variance of the other values, which is at least `least`. Beside
+    the (channel, curve) `noises`, the fit may be half a time step off, as it is at a sharp peak.
+    At each time, all curves have `usual` times their noise.
+    """
+    steps = np.pad(np.diff(fitted) ** 2, ((0, 0), (0, 0), (1, 1)))
+    slack = np.maximum(steps[..., 1:], steps[..., :-1]) / (4 * noises[..., None])
+    squares = seen * (y - fitted) ** 2 / (usual + slack)
+    ordered, counts = np.sort(squares), np.arange((y.shape[-1] + 1) // 2)
+    sums, rest = (
+        np.cumsum(ordered, axis=-1)[..., -1 - counts],
+        seen.sum(axis=-1)[..., None] - counts,
+    )
+    variances = np.maximum(sums / np.maximum(rest, 1), least[..., None])
+    deviances = sums / variances + rest * np.log(variances)
+    deviances += wild_deviance(y, seen, counts, _WARY if wary else _RARE)
+    best = np.where(rest > counts, deviances, np.inf).argmin(axis=-1, keepdims=True)
+    return squares > np.take_along_axis(ordered, -1 - best, axis=-1)
+
+
+def medians(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """(..., 1), of the values that are seen."""
     ordered = np.sort(np.where(seen, values, values.max(initial=0)))
     return np.take_along_axis(ordered, seen.sum(axis=-1, keepdims=True) // 2, axis=-1)

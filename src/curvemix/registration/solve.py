@@ -18,7 +18,15 @@ import numpy as np
 
 from curvemix.linalg.bases import Subspace
 from curvemix.linalg.batched import add_diagonal, invert
-from curvemix.registration.noise import LEAST_NOISE, is_wild, likeliest_scale, own_variances
+from curvemix.registration.noise import (
+    LEAST_NOISE,
+    likeliest_scale,
+    likeliest_wild,
+    medians,
+    own_variances,
+    stretch,
+    wild_deviance,
+)
 from curvemix.registration.template import Template
 from curvemix.registration.warps import Family, read_tables
 
@@ -52,6 +60,11 @@ class Batch(NamedTuple):
     def without(self, wild: np.ndarray) -> Batch:
         return self._replace(y=self.y * ~wild, seen=self.seen & ~wild)
 
+    def wild_deviance(self, kept: Batch) -> np.ndarray:
+        """(curve,): that of the values which are not `kept`."""
+        counts = (self.seen & ~kept.seen).sum(axis=2, keepdims=True)
+        return wild_deviance(self.y, self.seen, counts).sum(axis=(0, 2))
+
 
 @dataclass(frozen=True, eq=False)
 class Channel:
@@ -62,6 +75,13 @@ class Channel:
     turn: float
     drift: np.ndarray
     noise: float
+    spreads: np.ndarray | None = None
+    """By `stretch`, the `usual_spreads`. Not before format 3."""
+
+    def usual(self, s: np.ndarray) -> np.ndarray:
+        """How many times the `noise` a value must be allowed, at the template's times."""
+        spreads = np.zeros(1) if self.spreads is None else self.spreads
+        return np.maximum(spreads / self.noise, 1)[stretch(s, len(spreads))]
 
     def heights(self, scales: np.ndarray, leeway: np.ndarray) -> np.ndarray:
         """(curve, height) variances."""
@@ -115,6 +135,8 @@ class Step(NamedTuple):
     effects: np.ndarray
     fall: np.ndarray
     """(curve,): by how much the criterion fell."""
+    criteria: np.ndarray
+    """(curve,): where it ended, with the terms that scales and counts of values change."""
     deviance: float
     """Of the linearised model, with every effect integrated out."""
     df: np.ndarray
@@ -231,9 +253,9 @@ class Problem:
             spread = self.inverses[c].diagonal(0, 1, 2) + passed_on / self.noises[c, :, None]
             drift_df[c] -= spread * self.ridges[c]
         df = 1 - covariance.diagonal(0, 1, 2) / variances
-        return Step(
-            moved, before - after, after.sum() + log_determinant + self.constant, df, drift_df
-        )
+        spreads = batch.seen.sum(axis=2) * np.log(self.noises) + np.log(batch.scales) ** 2
+        deviance = after.sum() + log_determinant + self.constant
+        return Step(moved, before - after, after + spreads.sum(axis=0), deviance, df, drift_df)
 
     def drifts_and_errors(self, effects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(channel, curve, mode) coefficients, and the (channel, curve, time) noise beside them."""
@@ -256,16 +278,49 @@ class Problem:
             found.append(np.maximum(likeliest_scale(squares, df, sizes), least))
         return np.array(found)
 
-    def wild(self, whole: Batch, effects: np.ndarray, drifts: np.ndarray) -> np.ndarray:
-        """(channel, curve, time): among all of the curves' values, fitted or not."""
-        population, found = self.population, []
-        s = population.clock(whole, effects)
-        for c, (own, at) in enumerate(zip(population.channels, population.places, strict=True)):
-            fitted = own.template.curves(s, effects[:, at]) + self.along(drifts[c])
-            # A wild value swells its curve's own noise, which would then hide it.
-            least = np.sqrt(np.minimum(self.noises[c], own.noise))
-            found.append(is_wild(whole.y[c], fitted, whole.seen[c], least))
-        return np.array(found)
+    def fitted(self, effects: np.ndarray, drifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (curve, time) clocks, and the (channel, curve, time) fit, at seen and unseen times."""
+        population, s = self.population, self.population.clock(self.batch, effects)
+        fitted = [
+            own.template.curves(s, effects[:, at]) + self.along(drift)
+            for own, at, drift in zip(population.channels, population.places, drifts, strict=True)
+        ]
+        return s, np.array(fitted)
+
+    def wild(self, whole: Batch, s: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """(channel, curve, time): among all of the curves' values, `fitted` or not."""
+        usual = np.array([own.usual(s) for own in self.population.channels])
+        return likeliest_wild(whole.y, whole.seen, fitted, self.noises, self.quiet, usual)
+
+    @property
+    def quiet(self) -> np.ndarray:
+        """The `noises`, but no more than is usual: wild values swell them, and would then hide."""
+        return self.noises / np.maximum(self.batch.scales, 1)
+
+    def bounded_search(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each curve's best w among the `candidates`, and the values that are far from that fit.
+
+        The template gets a gain alone, by one reweighted step from 1. The errors are Cauchy, as
+        that needs no verdict on each value (Lange, Little and Taylor 1989).
+        """
+        population, (_, t, y, seen, *_) = self.population, self.batch
+        y, noises = (y - medians(y, seen)) * seen, self.quiet[..., None]
+        least, fitted = np.full(y.shape[1], np.inf), np.zeros_like(y)
+        best = np.zeros((len(least), candidates.shape[1]))
+        for w in candidates:
+            s = population.clock(self.batch, np.tile(w, (len(np.atleast_2d(t)), 1)))
+            value = np.array([own.template.at(s).value for own in population.channels])
+            value = value - medians(value, seen)
+            weighted = seen * value / (noises + (y - value) ** 2)
+            value *= (np.vecdot(weighted, y) / (np.vecdot(weighted, value) + 1e-300)).clip(0)[
+                ..., None
+            ]
+            loss = 2 * np.vecdot(np.log1p((y - value) ** 2 / noises), seen).sum(axis=0)
+            better = (loss := loss + w**2 @ (1 / population.timing)) < least
+            least[better], best[better], fitted[:, better] = loss[better], w, value[:, better]
+        s = population.clock(self.batch, best)
+        usual = np.array([own.usual(s) for own in population.channels])
+        return best, likeliest_wild(y, seen, fitted, self.quiet, self.quiet, usual, wary=True)
 
     def _descend(
         self, effects: np.ndarray, change: np.ndarray, centre: np.ndarray, before: np.ndarray
