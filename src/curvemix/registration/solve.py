@@ -28,7 +28,7 @@ from curvemix.registration.noise import (
     wild_deviance,
 )
 from curvemix.registration.template import Template
-from curvemix.registration.warps import Family, read_tables
+from curvemix.registration.warps import NODES, Family, read_tables
 
 # Limits on effort: a curve that needs more has no clear warp.
 _HALVINGS = 6
@@ -304,7 +304,8 @@ class Problem:
         that needs no verdict on each value (Lange, Little and Taylor 1989).
         """
         population, (_, t, y, seen, *_) = self.population, self.batch
-        y, noises = (y - medians(y, seen)) * seen, self.quiet[..., None]
+        y, channels = (y - medians(y, seen)) * seen, population.channels
+        noises = (self.quiet * [[own.usual(NODES).min()] for own in channels])[..., None]
         least, fitted = np.full(y.shape[1], np.inf), np.zeros_like(y)
         best = np.zeros((len(least), candidates.shape[1]))
         for w in candidates:
