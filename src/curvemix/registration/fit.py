@@ -13,8 +13,9 @@ from curvemix.linalg.bases import SplineBasis
 from curvemix.progress import Progress
 from curvemix.registration.landmarks import read_landmarks
 from curvemix.registration.learn import MOST_ROUNDS, State, improve, learn
-from curvemix.registration.start import resumed, rough_fit
+from curvemix.registration.noise import medians
 from curvemix.registration.solve import Batch, Population, Problem
+from curvemix.registration.start import HEIGHTS, resumed, rough_fit
 from curvemix.registration.warps import (
     NODES,
     Family,
@@ -155,16 +156,21 @@ class Aligner:
         """The curves with their own scales and without their wild values; and their effects.
 
         Least squares can bend to wild values. So a curve that it leaves with some, or with much
-        noise, also starts from a bounded search, and keeps the likelier fit.
+        noise, also starts without those that a bounded search finds, and then without only those
+        of them that are out of the template's reach. It keeps the likeliest fit.
         """
         effects, wild, scales, deviances = self._classify(whole, np.zeros_like(whole.seen))
         if len(rows := np.flatnonzero((wild.any(axis=2) | (scales > _NEW_SCALE)).any(axis=0))):
             some = whole.take(rows)
             far = self._problem(some, scales[:, rows]).bounded_search(self.candidates)[1]
-            other = self._classify(some, far)
-            rows = rows[better := other[3] < deviances[rows]]
-            effects[rows] = other[0][better]
-            wild[:, rows], scales[:, rows] = other[1][:, better], other[2][:, better]
+            reach = [[[HEIGHTS * np.ptp(own.template.table)]] for own in self.population.channels]
+            for start in (far, far & (abs(some.y - medians(some.y, some.seen)) > reach)):
+                new = start.any(axis=(0, 2)) & (start != wild[:, rows]).any(axis=(0, 2))
+                if len(tried := rows[new]):
+                    other = self._classify(whole.take(tried), start[:, new])
+                    won = tried[better := other[3] < deviances[tried]]
+                    effects[won], deviances[won] = other[0][better], other[3][better]
+                    wild[:, won], scales[:, won] = other[1][:, better], other[2][:, better]
         problem = self._problem(whole.without(wild), scales)
         return problem, problem.settle(effects, 0 * effects)
 
@@ -255,7 +261,8 @@ def fit_registration(
         batches = list(scaling.batches(design, chosen, clocks))
         kept = list(map(Batch.without, batches, wild))
         state = improve(resumed(rough, kept, basis), batches, False, tick)
-        if not splines and max(own.template.edf for own in state.population.channels) > _SATURATED * size:
+        edf = max(own.template.edf for own in state.population.channels)
+        if not splines and edf > _SATURATED * size:
             # What a template is too coarse to follow would pass for wild. The BIC decides.
             finer = resumed(rough, kept, replace(basis, size=2 * basis.size))
             finer = improve(finer, batches, False, tick)

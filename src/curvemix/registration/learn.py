@@ -141,9 +141,7 @@ def improve(
     scales /= np.median(scales, axis=1, keepdims=True)
     kept = state.kept
     if wholes:
-        channels = [replace(own, spreads=_spreads(c, wholes, fits, population.modes.size // 2)) for c, own in enumerate(channels)]
-        judge = replace(population, channels=channels)
-        kept = [own.without(replace(problem, population=judge).wild(own, *fit)) for own, (problem, *fit) in zip(wholes, fits, strict=True)]
+        channels, kept = _without_wild(population, wholes, fits)
     size, updated = population.family.size, []
     effects[:, :size] -= effects[:, :size].mean(axis=0)
 
@@ -174,12 +172,26 @@ def improve(
     return _with_templates(state, drifts)
 
 
-def _spreads(c, wholes, fits, count):
-    parts = [
-        np.array([own.y[c], (own.y[c] - fitted[c]) / np.sqrt(problem.batch.scales[c, :, None]), s])[:, own.seen[c]]
-        for own, (problem, s, fitted) in zip(wholes, fits, strict=True)
+def _without_wild(
+    population: Population,
+    wholes: Sequence[Batch],
+    fits: Sequence[tuple[Problem, np.ndarray, np.ndarray]],
+) -> tuple[list[Channel], list[Batch]]:
+    """The channels with new spreads, and the values that are not wild by those."""
+    pairs, channels = list(zip(wholes, fits, strict=True)), []
+    for c, channel in enumerate(population.channels):
+        parts = []
+        for whole, (problem, s, fitted) in pairs:
+            errors = (whole.y[c] - fitted[c]) / np.sqrt(problem.batch.scales[c, :, None])
+            parts.append([own[whole.seen[c]] for own in (whole.y[c], errors, s)])
+        y, errors, s = np.hstack(parts)
+        spreads = usual_spreads(y, errors, s, population.modes.size // 2)
+        channels.append(replace(channel, spreads=spreads))
+    judge = replace(population, channels=channels)
+    return channels, [
+        whole.without(replace(problem, population=judge).wild(whole, s, fitted))
+        for whole, (problem, s, fitted) in pairs
     ]
-    return usual_spreads(*np.hstack(parts), count)
 
 
 def _centre(parts: np.ndarray, gains: np.ndarray, scales: np.ndarray) -> np.ndarray:

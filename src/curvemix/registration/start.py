@@ -11,13 +11,13 @@ from scipy.special import ndtri
 
 from curvemix.linalg.bases import SplineBasis, Subspace
 from curvemix.registration.learn import State, first_state, improve
-from curvemix.registration.noise import LEAST_VARIANCE, medians
+from curvemix.registration.noise import medians
 from curvemix.registration.solve import Batch, Problem
 from curvemix.registration.warps import Family
 
 # A curve's *reach* about its median is so many heights of the median curve, or if that is more, so
 # many robust SDs of its own.
-_HEIGHTS, _SDS = 1.5, 3
+HEIGHTS, _SDS = 1.5, 3
 # Least squares must first give the template a peak, or a bounded loss would ignore the curves' own.
 _PLAIN_ROUNDS, _ROUNDS = 2, 5
 
@@ -81,7 +81,7 @@ def _in_reaches(
         width = int(np.ceil(len(s) * (basis.stop - basis.start) / basis.size))
         windows = sliding_window_view(values, width)[:: 1 + width // 8]
         step = np.diff(np.unique(np.concatenate([own.y[c][own.seen[c]] for own in batches]))).min()
-        heights.append([[_HEIGHTS * np.ptp(np.median(windows, axis=1)) + _SDS * step]])
+        heights.append([[HEIGHTS * np.ptp(np.median(windows, axis=1)) + _SDS * step]])
     return [
         y / np.maximum(heights, _SDS * medians(abs(y), seen) / ndtri(0.75)) for y, _, seen in parts
     ]
