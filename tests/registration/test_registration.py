@@ -167,6 +167,31 @@ def test_many_spikes_count_as_gaps(where):
     assert spoilt.shares.timing[0] == pytest.approx(gaps.shares.timing[0], abs=0.01)
 
 
+@pytest.mark.parametrize(("kind", "size"), [("runs", 5), ("runs", 1), ("low", 0.8), ("shared", 8)])
+def test_runs_low_spikes_and_a_shared_spike_count_as_gaps(kind, size):
+    study, rng, t = fitted()[0], np.random.default_rng(0), np.arange(61)
+    first = rng.integers(0, 55, (40, 1))
+    hit = {
+        "runs": (t >= first) & (t < first + 6) & (np.arange(40)[:, None] < 10),
+        "low": rng.random((40, 61)) < 0.05,
+        "shared": (t == 60) & (np.arange(40)[:, None] < 28),
+    }[kind]
+    y = study.data.values("y")
+    gaps = cm.register("y", study.data.assign(y=np.where(hit, np.nan, y)))
+    spoilt = cm.register("y", study.data.assign(y=y + size * hit))
+    np.testing.assert_allclose(spoilt.delays, gaps.delays, atol=0.01)
+    assert spoilt.shares.timing[0] == pytest.approx(gaps.shares.timing[0], abs=0.01)
+
+
+def test_spikes_are_not_taken_for_a_narrow_peak():
+    rng, t = np.random.default_rng(0), np.arange(81.0)
+    late = rng.normal(0, 3, (40, 1))
+    y = rng.normal(np.exp(-0.5 * (t - 40 - late) ** 2), 0.02)
+    y += (rng.random(y.shape) < 0.03) * rng.uniform(2, 8, y.shape)
+    timing = cm.register("y", cm.Curves.from_arrays({"y": y}, t))
+    assert np.std(timing.delays[:, 40] - late[:, 0]) < 0.1
+
+
 def test_a_peak_one_sample_wide_is_not_wild():
     rng, t = np.random.default_rng(0), np.arange(81.0)
     late = rng.normal(0, 3, (30, 1))

@@ -120,6 +120,8 @@ class Aligner:
     """The landmarks' mean times, scaled."""
     candidates: np.ndarray
     """(start, coefficient)."""
+    robust: bool = True
+    """Whether curves have their own scales, and wild values are left out. Not in format 1."""
 
     def place(self, design: Design) -> Placed:
         population, count = self.population, len(design.rows)
@@ -159,6 +161,12 @@ class Aligner:
         noise, also starts without those that a bounded search finds, and then without only those
         of them that are out of the template's reach. It keeps the likeliest fit.
         """
+        if not self.robust:
+            problem = Problem.of(self.population, whole._replace(leeway=whole.leeway + 1))
+            effects = np.zeros_like(problem.variances)
+            size = self.population.family.size
+            effects[:, :size] = problem.search(effects, self.candidates)[:, :size]
+            return problem, problem.settle(effects, 0 * effects)
         effects, wild, scales, deviances = self._classify(whole, np.zeros_like(whole.seen))
         if len(rows := np.flatnonzero((wild.any(axis=2) | (scales > _NEW_SCALE)).any(axis=0))):
             some = whole.take(rows)

@@ -9,7 +9,13 @@ import numpy as np
 
 from curvemix.linalg.bases import SplineBasis, Subspace
 from curvemix.linalg.grids import evenly_chosen
-from curvemix.registration.noise import LEAST_NOISE, LEAST_VARIANCE, likeliest_scale, own_variances, usual_spreads
+from curvemix.registration.noise import (
+    LEAST_NOISE,
+    LEAST_VARIANCE,
+    likeliest_scale,
+    own_variances,
+    usual_spreads,
+)
 from curvemix.registration.solve import Batch, Channel, Population, Problem
 from curvemix.registration.template import Template, TemplateSums
 from curvemix.registration.warps import Family, Given

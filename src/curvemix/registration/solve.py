@@ -279,7 +279,7 @@ class Problem:
         return np.array(found)
 
     def fitted(self, effects: np.ndarray, drifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (curve, time) clocks, and the (channel, curve, time) fit, at seen and unseen times."""
+        """The (curve, time) clocks, and the (channel, curve, time) fit, seen or not."""
         population, s = self.population, self.population.clock(self.batch, effects)
         fitted = [
             own.template.curves(s, effects[:, at]) + self.along(drift)

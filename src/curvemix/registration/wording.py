@@ -87,10 +87,18 @@ def method_sentences(model: Registration) -> list[str]:
         "by linearised maximum likelihood (after Raket et al. 2014)"
         + f", from {model.sampled:,} curves drawn at random with a fixed seed" * sampled
         + ".",
-        "Each curve's noise was Gaussian at a level of its own, mixed with a uniform distribution "
-        f"(Banfield and Raftery 1993). Values classed as the latter ({model.n_wild:,} of them) "
-        "were left out of the fit, and were aligned with the rest.",
     ]
+    if model.aligner.robust:
+        # Fits that were saved before format 3 have no spreads.
+        rule = (
+            "more than five robust SDs from their fitted curve"
+            if model.aligner.population.channels[0].spreads is None
+            else "classed as wild by a Gaussian and uniform mixture (Banfield and Raftery 1993)"
+        )
+        sentences.append(
+            f"Each curve had its own level of noise. Values {rule} were left out of the fit "
+            f"({model.n_wild:,} of them), and were aligned with the rest."
+        )
     if model.evidence > 0:
         sentences.append(
             "The warps were random effects, predicted by their posterior modes and refitted once "

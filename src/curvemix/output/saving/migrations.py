@@ -9,6 +9,7 @@ Records = list[dict[str, Any]]
 
 # With these values, a result gives the numbers that it gave when it was saved.
 _ADDED_IN_2: dict[str, dict[str, object]] = {
+    "aligner": {"robust": False},
     "design": {"covariances": None},
     "factor_posterior": {"cautious": False},
     "registration": {"n_wild": 0},
@@ -33,14 +34,15 @@ def _from_1(records: Records) -> None:
             }
 
 
-_ADDED_IN_3: dict[str, dict[str, object]] = {"sampling": {"raw_skewness": True}}
+_ADDED_IN_3: dict[str, dict[str, object]] = {
+    "sampling": {"raw_skewness": True},
+    "warped_channel": {"spreads": None},
+}
 
 
 def _from_2(records: Records) -> None:
     for record in records:
         record["fields"].update(_ADDED_IN_3.get(record["kind"], {}))
-        if record["kind"] == "aligner":
-            record["fields"].pop("robust", None)
 
 
 MIGRATIONS: dict[int, Callable[[Records], None]] = {1: _from_1, 2: _from_2}
