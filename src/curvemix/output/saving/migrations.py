@@ -37,6 +37,7 @@ def _from_1(records: Records) -> None:
 _ADDED_IN_3: dict[str, dict[str, object]] = {
     "same_time_fit": {"gaps": {"tuple": [0, 0]}},
     "sampling": {"raw_skewness": True},
+    "warped_channel": {"spreads": None},
 }
 
 
