@@ -1,4 +1,4 @@
-"""fmm with few trials: BLUPs' coverage, the intercept of counts, and dropout after high values."""
+"""fmm with few trials: BLUPs' coverage, the bias of counts, and gaps after high values."""
 
 import numpy as np
 import pandas as pd
@@ -8,20 +8,29 @@ from validation.calibration import study
 from validation.markdown import table
 
 T = np.linspace(0, 1, 18)
-COSINES = np.cos(np.pi * np.arange(6)[:, None] * T) / (1 + np.arange(6))[:, None]
-MEAN = 1 + np.cos(5 * T) / 2
 
 
-def draw(cell, seed):
+def cosines_at(t):
+    return np.cos(np.pi * np.arange(6)[:, None] * t) / (1 + np.arange(6))[:, None]
+
+
+def mean_at(t):
+    return 1 + np.cos(5 * t) / 2
+
+
+COSINES, MEAN = cosines_at(T), mean_at(T)
+
+
+def draw(cell, seed, t=T):
     """The generator, each curve's participant, and what gives n random curves."""
     random = np.random.default_rng(seed)
     subject = np.arange(cell["participants"]).repeat(cell["trials"])
-    return random, subject, lambda n=subject.size: random.normal(size=(n, 6)) @ COSINES
+    return random, subject, lambda n=subject.size: random.normal(size=(n, 6)) @ cosines_at(t)
 
 
 def blups(cell, seed):
     random, subject, curves = draw(cell, seed)
-    own, slopes = 0.6 * curves(cell["participants"]), 0.3 * curves(cell["participants"])
+    own, slopes = (cell["sd"] * share * curves(cell["participants"]) for share in (1, 0.5))
     values, columns = {"x": curves()}, {"id": subject, "z": random.normal(size=len(subject))}
     x = values["x"] if cell["slope"] == "x" else columns["z"][:, None]
     y = MEAN + own[subject] + slopes[subject] * x + 0.5 * curves()
@@ -47,28 +56,69 @@ def counts(cell, seed):
 
 
 def dropout(cell, seed):
-    """A curve ends with a chance of 0.3 after each value that is over 1 above the mean."""
-    random, subject, curves = draw(cell, seed)
-    own, x = 0.6 * curves(cell["participants"])[subject], curves()
-    y = MEAN + own + x / 2 + 0.5 * curves() + 0.3 * random.normal(size=x.shape)
-    ends = (y > MEAN + 1) & (random.random(y.shape) < 0.3)
-    lost = ends.cumsum(axis=1) - ends > 0
+    """With a chance of 0.3, a gap follows each value that is too far `above` the mean."""
+    t = np.linspace(0, 1, cell["points"])
+    random, subject, curves = draw(cell, seed, t)
+    own, x, mean = 0.6 * curves(cell["participants"])[subject], curves(), mean_at(t)
+    y = mean + own + x / 2 + 0.5 * curves() + 0.3 * random.normal(size=x.shape)
+    ends = (y > mean + cell["above"]) & (random.random(y.shape) < 0.3)
+    lost = np.zeros(y.shape, bool)
+    for j in range(len(t)):
+        lost[ends[:, j] & ~lost[:, j], j + 1 : j + 1 + cell["gap"]] = True
     fits = []
     for values in (y, np.where(lost, np.nan, y)):
-        data = cm.Curves.from_arrays({"y": values, "x": x}, T, pd.DataFrame({"id": subject}))
-        fits.append(cm.fmm("y ~ x + (1 | id)", data).average().estimate.to_numpy())
-    bias = fits[1] - fits[0]
-    return {"share lost": lost.mean(), "intercept's bias": bias[0], "slope's bias": bias[1]}
+        data = cm.Curves.from_arrays({"y": values, "x": x}, t, pd.DataFrame({"id": subject}))
+        fits.append(cm.fmm("y ~ x + (1 | id)", data))
+    bias = fits[1].average().estimate.to_numpy() - fits[0].average().estimate.to_numpy()
+    found, truth = fits[1].coef(t), np.append(mean, 0 * t + 0.5)
+    inside = (found.band_lower <= truth) & (truth <= found.band_upper)
+    return {
+        "share lost": lost.mean(),
+        "intercept's bias": bias[0],
+        "slope's bias": bias[1],
+        "bands": 100 * inside.groupby(found.term).all().mean(),
+    }
+
+
+def early_stop(cell, seed):
+    """Four in five participants stop before a peak of 3, whose height follows their own level."""
+    t = np.linspace(0, 1, 24)
+    random, subject, curves = draw(cell, seed, t)
+    n, peak = cell["participants"], np.exp(-0.5 * ((t - t[16]) / 0.06) ** 2)
+    own = 0.6 * curves(n)
+    own += (3 + own[:, :1] + random.normal(0, 0.6, (n, 1))) * peak
+    y = own[subject] + 0.5 * curves() + random.normal(0, 0.3, (len(subject), len(t)))
+    urge = random.normal(size=n) + cell["by_level"] * y[:, :10].reshape(n, -1).mean(axis=1)
+    y[(urge > np.quantile(urge, 0.2))[subject], 10:] = np.nan
+    data = cm.Curves.from_arrays({"y": y}, t, pd.DataFrame({"id": subject}))
+    top = cm.fmm("y ~ 1 + (1 | id)", data).coef(t).iloc[16]
+    return {"peak's bias": top.estimate - 3, "covered": 100 * (top.lower <= 3 <= top.upper)}
+
+
+def slow_half(cell, seed):
+    """Counts follow the slow half of x's variance, so that their same-time slope is 0.3."""
+    random, subject, curves = draw(cell, seed)
+    drive = curves()
+    x = drive + random.normal(size=drive.shape) * np.linalg.norm(COSINES, axis=0)
+    y = random.poisson(np.exp(MEAN + 0.6 * drive + 0.5 * curves(cell["participants"])[subject]))
+    own = pd.DataFrame(x).groupby(subject).transform("mean").to_numpy()
+    data = cm.Curves.from_arrays({"y": y, "x": x, "own": own}, T, pd.DataFrame({"id": subject}))
+    fits = {f: cm.fmm(f"y ~ {f} + (1 | id)", data, family="poisson") for f in ("x", "x + own")}
+    return {terms: fit.average().estimate[1] for terms, fit in fits.items()}
 
 
 def design(participants, trials, **more):
     return {"participants": participants, "trials": trials} | more
 
 
+FEW = (10, 2, 0.6), (25, 3, 0.6), (25, 3, 0.15)
+GAPS = (18, 18, 1), (18, 18, -0.5), (128, 2, 1), (128, 10, 1)
 STUDIES = {
-    blups: [design(n, trials, slope=s) for s in "zx" for n, trials in ((10, 2), (25, 3))],
+    blups: [design(n, trials, slope=s, sd=sd) for s in "zx" for n, trials, sd in FEW],
     counts: [design(80, 3, family=family) for family in ("poisson", "negative_binomial")],
-    dropout: [design(60, 4)],
+    early_stop: [design(40, 3, by_level=slope) for slope in (0, 1.5)],
+    slow_half: [design(60, 2), design(30, 8)],
+    dropout: [design(60, 4, points=m, gap=gap, above=above) for m, gap, above in GAPS],
 }
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 _WORKS = {
+    "Banfield and Raftery 1993": "Banfield JD, Raftery AE (1993). Model-based Gaussian and "
+    "non-Gaussian clustering. Biometrics 49, 803-821.",
     "Bell and McCaffrey 2002": "Bell RM, McCaffrey DF (2002). Bias reduction in standard errors "
     "for linear regression with multi-stage samples. Survey Methodology 28, 169-181.",
     "Cameron et al. 2011": "Cameron AC, Gelbach JB, Miller DL (2011). Robust inference with "
@@ -37,6 +39,8 @@ _WORKS = {
     "MacKinnon et al. 2023": "MacKinnon JG, Nielsen MØ, Webb MD (2023). Fast and reliable "
     "jackknife and bootstrap methods for cluster-robust inference. Journal of Applied "
     "Econometrics 38, 671-694.",
+    "Paik 1997": "Paik MC (1997). The generalized estimating equation approach when data are not "
+    "missing completely at random. Journal of the American Statistical Association 92, 1320-1329.",
     "Raket et al. 2014": "Raket LL, Sommer S, Markussen B (2014). A nonlinear mixed-effects model "
     "for simultaneous smoothing and registration of functional data. Pattern Recognition Letters "
     "38, 1-7.",

@@ -35,10 +35,12 @@ def _from_1(records: Records) -> None:
 
 
 _ADDED_IN_3: dict[str, dict[str, object]] = {
-    "sampling": {"raw_skewness": True},
     **{kind: {"ends": {"tuple": []}} for kind in ("component_inputs", "factor_problem")},
     "factor_posterior": {"sampled": None, "steady": {"tuple": []}},
     "free_shapes": {"has_spread": False},
+    "same_time_fit": {"gaps": {"tuple": [0, 0]}},
+    "sampling": {"raw_skewness": True},
+    "warped_channel": {"spreads": None},
 }
 
 

@@ -156,8 +156,8 @@ class MixedResult(RegressionResult, MixedCriteria):
     def random_effects(self, grid: ArrayLike | None = None) -> pd.DataFrame:
         """Each level's predicted random curves (BLUPs).
 
-        `se` is the error of prediction. It counts that of the fixed effects, and takes the
-        covariance as known.
+        `se` is the error of prediction. It counts that of the fixed effects, and that of the
+        covariance unless it is unstructured.
 
         Args:
             grid: The times; by default, the fit's `grid`.
@@ -336,6 +336,10 @@ class MixedResult(RegressionResult, MixedCriteria):
                 f"within each of {mixed.cells.size:,} times, for same-time effects"
             )
             facts["Residual"] = "all else in a curve, with any correlation over time"
+            if any(mixed.gaps):
+                facts["Gaps"] = f"{mixed.gaps[0]:,} predicted from earlier values"
+            if mixed.gaps[1]:
+                facts["Gaps"] += f"; {mixed.gaps[1]:,} reach times with too few curves for that"
         if self.correlation_time is not None:
             facts["Residual"] += f", with time constant {self.correlation_time:.4g}"
         means = pd.Series(
