@@ -18,6 +18,7 @@
 #   weights    for each curve used, with a mean of 1; or NULL.
 #   x          (curves x p) fixed columns, in which a predictor that is a curve counts as 1.
 #   along      NULL, or the (points x p) values of those predictors; see `point_columns`.
+#   pulled     NULL, or the `pulled_columns` of design_surfaces.R.
 #   constant   for each column: is its coefficient constant over time?
 #   terms      for each term, list(differences, constant), as inference.R wants them.
 #   random     for each grouping factor, in Python's order: `groups`, numbered as they first appear;
@@ -63,6 +64,7 @@ make_design <- function(table) {
   fixed <- in_order(list(code_terms(parts$fixed, coder)), table$fixed, coder)
   kept <- c("x", "along", "varies", "term", "labels", "surplus")
   design[kept] <- fixed[kept]
+  design$pulled <- pulled_columns(table, design, parts$fixed, coder, fixed$map)
   design$constant <- vapply(fixed$term, function(own) list(own) %in% parts$constant, NA)
   design$terms <- lapply(unique(fixed$coded[[1]]$term), function(term) {
     rows <- if (!length(term)) rbind(as.numeric(lengths(fixed$term) == 0))

@@ -210,15 +210,18 @@ in_order <- function(coded, ours, coder) {
     }
   }
   map[is.na(map)] <- 0
-  along <- if (length(unlist(channel(wanted)))) {
-    do.call(cbind, lapply(channel(wanted), function(own) Reduce(`*`, coder$values[own], 1)))
-  }
   redundant <- sum(ranks) < ncol(x)
-  list(x = unname(x %*% map), along = along, varies = lengths(channel(wanted)) > 0,
+  list(x = unname(x %*% map), along = along_terms(wanted, coder), varies = lengths(channel(wanted)) > 0,
        map = map, term = wanted, coded = coded,
        labels = if (redundant) character(length(found)) else ifelse(is.na(found), "", labels[found]),
        block = if (redundant) NA * found else match(block[found], unique(block[found])),
        surplus = abs(sum(ranks) - length(wanted)))
+}
+
+# (points x terms) the products of their predictors that are curves; NULL if they have none.
+along_terms <- function(terms, coder) {
+  channels <- lapply(terms, intersect, coder$varying)
+  if (length(unlist(channels))) do.call(cbind, lapply(channels, function(own) Reduce(`*`, coder$values[own], 1)))
 }
 
 # ---- Hypotheses ---------------------------------------------------------------------------------

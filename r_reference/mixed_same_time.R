@@ -62,7 +62,7 @@ mixed_same_time <- function(data, terms, fit, settings, report) {
   fits <- with_surfaces(fits, units, identity, data, NULL, ceiling, settings)
   first <- units$samples[[1]]
   local <- if (length(units$samples) == 1) {
-    in_bins(data, fits$light$theta - colSums(first$influence), first, report$layout)
+    in_bins(data, fits$light$theta - colSums(first$influence), widened(first, fits$added), report$layout)
   }
 
   moments <- blup_moments(model, predictions(model, step_of(fits$estimate)), data, cell)

@@ -127,12 +127,15 @@ fosr_ceiling <- function(data, y, base, settings) {
 two_fits <- function(problem, settings, noise, most) {
   smoothing <- reml_smoothing(problem, settings, noise)
   smoothing <- ifelse(is.na(settings$smoothing), pmin(smoothing, most), smoothing)
+  list(estimate = penalised(problem, settings, smoothing), light = lightly(problem, settings, smoothing))
+}
+
+lightly <- function(problem, settings, smoothing) {
   mode <- pmin(floor(0.8 * settings$detail) + 1, length(settings$roughness))
   light_at <- function(information) {
     penalised(problem, settings, pmin(smoothing / 30, information / pmax(settings$roughness[mode], 1e-300)))
   }
-  list(estimate = penalised(problem, settings, smoothing),
-       light = light_at(1 / light_at(problem$information)$variances()[1, ]))
+  light_at(1 / light_at(problem$information)$variances()[1, ])
 }
 
 # N_W, for points of this mean `weight`, of which a curve has `points`.

@@ -80,7 +80,7 @@ mixed_summary <- function(data, terms, fit, settings, report, confirm = TRUE) {
                                  data$units, report$layout$bin)
     }
     base <- if (gaussian) theta else theta - colSums(units$samples[[1]]$influence)
-    local <- in_bins(data, base, units$samples[[1]], report$layout, beyond)
+    local <- in_bins(data, base, widened(units$samples[[1]], fits$added), report$layout, beyond)
   }
   family <- if (!gaussian) lighten(gain %*% inverse)
   c(summarised(data, fits, units, lighten, family, local, settings, report),
@@ -192,28 +192,39 @@ in_bins <- function(data, theta, sample, layout, beyond = 0) {
   }))
 }
 
-# The `fits`, with any surfaces smoothed in the metric of least squares.
+# The `fits`, with any surfaces smoothed in the metric of least squares; and with what filling their
+# predictors' gaps has `added` to the units' influence there.
 with_surfaces <- function(fits, units, lighten, data, weights, ceiling, settings) {
-  if (is.null(settings$second_stage)) return(fits)
-  points <- c(data$points[c("x", "transform", "gaussian")],
+  points <- c(data$points[c("x", "transform", "gaussian", "design")],
               list(w = if (is.null(weights)) data$points$w else weights, time = data$point))
-  first <- list(estimate = fits$estimate$theta, light = fits$light$theta, edf = fits$estimate$edf(),
-                influence = lighten(do.call(rbind, lapply(units$samples, `[[`, "influence"))))
-  second <- smooth_surfaces(first, points, data$basis[, data$fixed, drop = FALSE],
-                            ceiling * colSums(points$w * points$x^2), settings$second_stage)
-  fits$estimate[c("theta", "edf")] <- list(second$estimate, function() second$edf)
+  modes <- data$basis[, data$fixed, drop = FALSE]
+  information <- colSums(points$w * points$x^2)
+  if (!is.null(settings$second_stage)) {
+    first <- list(estimate = fits$estimate$theta, light = fits$light$theta, edf = fits$estimate$edf(),
+                  influence = lighten(do.call(rbind, lapply(units$samples, `[[`, "influence"))))
+    second <- smooth_surfaces(first, points, modes, ceiling * information, settings$second_stage)
+    fits$estimate[c("theta", "edf")] <- list(second$estimate, function() second$edf)
+  }
+  if (!is.null(points$design$pulled)) {
+    problem <- smoothing_problem(normal_matrix(points$x, points, modes), fits$estimate$theta)
+    light <- lightly(replace(problem, "information", list(information)), settings, ceiling * information)
+    fits$added <- as.matrix(pull_scores(points, points$w, fits$estimate$theta, modes, modes) %*% light$inverse())
+  }
   fits
 }
 
 # `lighten` takes the `units`' influence to that on the light fit.
 summarised <- function(data, fits, units, lighten, family, local, settings, report) {
   splines <- function(rows) in_functions(rows, settings$to_splines)
+  samples <- lapply(units$samples, function(own) replace(own, "influence", list(lighten(own$influence))))
+  fewest <- which.min(vapply(samples, function(own) nrow(own$influence), 0))
+  samples[[fewest]] <- widened(samples[[fewest]], fits$added)
   sampling <- list(
     estimate = settings$to_splines %*% fits$estimate$theta,
     light = settings$to_splines %*% fits$light$theta,
     transform = data$transform,
-    samples = lapply(units$samples, function(sample) {
-      replace(sample, "influence", list(splines(lighten(sample$influence))))
+    samples = lapply(samples, function(sample) {
+      replace(sample, "influence", list(splines(sample$influence)))
     }),
     overlap = if (!is.null(units$overlap)) splines(lighten(units$overlap)),
     family = if (!is.null(family)) splines(base::t(splines(family))),

@@ -42,26 +42,26 @@ regression <- function(table, layout, settings, start = NULL) {
 
   sampling <- list(estimate = fit$curves, light = fit$curves, transform = model$transform)
   local <- NULL
+  rho <- model$roughness[pmin(floor(0.8 * settings$detail) + 1, length(model$roughness))]
+  light_at <- function(information) {
+    solve_penalised(model, fit$equations, pmin(search$lambda / 30, information / rho, na.rm = TRUE))
+  }
+  means <- crossprod(model$map, kronecker(diag(ncol(model$x)), colMeans(model$basis)))
+  first <- light_at(column_information(fit$equations, model))
+  light <- light_at(1 / colSums(backsolve(first$root, means, transpose = TRUE)^2))
+  inverse <- in_basis(model, t(in_basis(model, chol2inv(light$root))))
   if (settings$errors == "independent") {
     sample <- list(influence = root, sandwich = FALSE, df = if (model$gaussian) df else 1e7)
     sampling$samples <- list(sample)
   } else {
-    rho <- model$roughness[pmin(floor(0.8 * settings$detail) + 1, length(model$roughness))]
-    light_at <- function(information) {
-      solve_penalised(model, fit$equations, pmin(search$lambda / 30, information / rho, na.rm = TRUE))
-    }
-    means <- crossprod(model$map, kronecker(diag(ncol(model$x)), colMeans(model$basis)))
-    first <- light_at(column_information(fit$equations, model))
-    light <- light_at(1 / colSums(backsolve(first$root, means, transpose = TRUE)^2))
-    inverse <- in_basis(model, t(in_basis(model, chol2inv(light$root))))
     scores <- time_scores(model, fit$working$w * (fit$working$z - link_of(model, light$curves)))
     scores <- do.call(cbind, lapply(scores, function(own) as.matrix(own %*% model$basis)))
     sampling <- c(replace(sampling, "light", list(light$curves)), if (!model$gaussian) list(family = inverse),
                   sampling_of(model, layout, fit$working, scores %*% inverse))
-    local <- if (model$gaussian) local_fits(model, layout, fit$working, light$curves)
+    local <- if (model$gaussian) function() local_fits(model, layout, fit$working, light$curves, sampling$estimate)
     else function(contrasts) {
       nulled <- fit_under_null(model, fit, search$lambda, contrasts)
-      local_fits(model, layout, working_at(model, nulled, FALSE), nulled)
+      local_fits(model, layout, working_at(model, nulled, FALSE), nulled, sampling$estimate)
     }
   }
   before <- NULL
@@ -75,6 +75,11 @@ regression <- function(table, layout, settings, start = NULL) {
     sampling$estimate <- given$to_splines %*% second$estimate
     edf <- second$edf
   }
+  if (!is.null(model$design$pulled)) {
+    added <- pull_scores(model, fit$working$w, sampling$estimate, model$basis, model$basis) %*% inverse
+    sampling$samples <- lapply(sampling$samples, widened, added)
+  }
+  if (model$gaussian && !is.null(local)) local <- local()
   c(summarise_curves(sampling, layout, model$design$constant, model$design$terms, local), before,
     list(smoothing = as.array(search$lambda), criterion = fit$criterion, edf = as.array(edf),
          start_criterion = if (!is.null(start)) fit_at(model, start)$criterion,
@@ -229,14 +234,32 @@ exact_values <- function(model, working) {
   if (!all(is.na(values))) values
 }
 
-local_fits <- function(model, layout, working, curves) {
+local_fits <- function(model, layout, working, curves, estimate) {
   bin <- layout$bin[model$time]
   residuals <- working$w * (working$z - link_of(model, curves))
   information <- unit_sums(model, products(model, working$w), bin)
   total <- lapply(information, total_of)
   if (windows_alike(model)) information[] <- list(Reduce(`+`, information))
-  list(base = t(bin_rows(layout) %*% curves), information = information, total = total,
-       scores = unit_sums(model, list(function() residuals * model$x), bin))
+  scores <- unit_sums(model, list(function() residuals * model$x), bin)
+  if (!is.null(model$design$pulled)) {
+    added <- pull_scores(model, working$w, estimate, model$basis, diag(max(bin))[layout$bin, , drop = FALSE])
+    scores <- lapply(seq_along(scores), function(b) scores[[b]] + added[, seq(b, ncol(added), max(bin))])
+  }
+  list(base = t(bin_rows(layout) %*% curves), information = information, total = total, scores = scores)
+}
+
+# (units x functions * p) what filling gaps adds to the scores: "Gaps" in docs/surfaces.md. The `curves` are
+# coefficients of the (times x K) `basis`, and the scores are of the (times x n) `functions`.
+pull_scores <- function(model, w, curves, basis, functions) {
+  pulls <- rowSums((model$design$pulled %*% model$transform) * (basis %*% curves)[model$time, , drop = FALSE])
+  scores <- time_scores(model, w * pulls, model$design$curve)
+  fill_scores(do.call(cbind, lapply(scores, function(own) as.matrix(own %*% functions))), model$design$unit)
+}
+
+# A sample with that influence too, if any is `added`.
+widened <- function(sample, added) {
+  if (is.null(added)) return(sample)
+  replace(sample, "influence", list((if (isFALSE(sample$sandwich)) rbind else `+`)(sample$influence, added)))
 }
 
 # ---- refund -------------------------------------------------------------------------------------

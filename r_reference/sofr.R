@@ -27,15 +27,18 @@ sofr <- function(table, predictors, surfaces, family, start) {
     fit <- scalar_fit(model, modes, family, fit$dispersion, start$last)
     if (!is.null(fit$criteria)) criteria <- fit$criteria
   }
-  peaks <- narrow_peaks(fit, modes, surfaces)
-  if (length(peaks)) fit <- modifyList(fit, light_fit(model, modes, fit$working, peaks))
+  narrow <- narrow_peaks(fit, modes, surfaces)
+  pulls <- if (!is.null(model$pulled)) drop(model$pulled %*% modes$transform %*% fit$coefficients)
+  fit <- modifyList(fit, light_fit(model, modes, fit$working, narrow$peaks, pulls))
   report <- function(rows) {
     estimate <- drop(rows %*% fit$coefficients)
     variance <- rowSums((rows %*% fit$covariance) * rows) + (estimate - rows %*% fit$light)^2
     list(estimate = as.array(estimate), se = as.array(sqrt(drop(variance))))
   }
   curves <- lapply(surfaces, function(own) own$values %*% modes$transform[own$columns, , drop = FALSE])
-  list(design = described, curves = report(do.call(rbind, curves)),
+  curves <- do.call(rbind, curves)
+  list(design = described, curves = report(curves),
+       rivals = if (length(narrow$rivals)) as.array(c(t(apply(curves %*% narrow$rivals, 1, range)))),
        scalars = report(modes$transform[modes$block == 0, , drop = FALSE]),
        link = as.array(drop(modes$x %*% fit$coefficients)), edf = as.array(fit$edf),
        scale = fit$scale, criteria = criteria)
@@ -59,17 +62,18 @@ scalar_design <- function(table, predictors) {
     own$filled <- filled_predictor(table, name, rows, own$nodes, own$gaps)
     own$functions <- own$splines %*% own$matrix
     own$integrals <- own$filled %*% (own$weights * own$functions)
+    if (!is.null(own$gaps)) own$pulls <- attr(own$filled, "pulls") %*% (own$weights * own$functions)
     own
   })
   integrated <- function(node) {
     own <- if (node$kind == "column") predictors[[node$value]]
     if (is.null(own)) return(replace(node, "arguments", list(lapply(node$arguments, integrated))))
     list(kind = "call", value = "integral", text = own$text, arguments = list(node),
-         python = list(values = own$integrals[match(seq_len(count), rows), , drop = FALSE]))
+         python = list(values = own$integrals[match(seq_len(count), rows), , drop = FALSE], pulls = own$pulls))
   }
   flat$formula <- integrated(table$formula)
   design <- make_design(flat)
-  list(rows = design$rows, unit = design$unit, x = design$x, surplus = design$surplus, y = y,
+  list(rows = design$rows, unit = design$unit, x = design$x, pulled = design$pulled, surplus = design$surplus, y = y,
        borrowed = setdiff(design$borrowed, vapply(predictors, `[[`, "", "text")),
        offset = if (is.null(design$offset)) 0 * y else design$offset,
        trials = if (is.null(design$trials)) 0 * y + 1 else design$trials, predictors = predictors)
@@ -169,8 +173,8 @@ scalar_fit <- function(model, modes, family, scale, start) {
                 working = working, least_dispersion = if (family == "gaussian") light$noise else 1))
 }
 
-# Least squares on the modes that are kept and on any `peaks`, with its jackknife.
-light_fit <- function(model, modes, working, peaks = NULL) {
+# Least squares on the modes that are kept and on any `peaks`, with its jackknife. Filled gaps add `pulls`.
+light_fit <- function(model, modes, working, peaks = NULL, pulls = NULL) {
   shapes <- diag(ncol(modes$x))[, working$kept, drop = FALSE]
   if (length(peaks)) {
     rest <- svd(t(t(peaks) / sqrt(colSums(peaks^2))) * !working$kept)
@@ -183,21 +187,23 @@ light_fit <- function(model, modes, working, peaks = NULL) {
     own <- span[rows, , drop = FALSE]
     solve(diag(1 + 1e-9, ncol(span)) - crossprod(own), crossprod(own, left[rows]))
   }))
+  if (!is.null(pulls)) changes <- changes + t(fill_scores(span * working$root * pulls, model$unit))
   spread <- tcrossprod(changes) * (1 - 1 / ncol(changes))
   back <- shapes %*% solve(qr.R(light))
   list(light = back %*% crossprod(span, working$z), covariance = back %*% spread %*% t(back),
        dispersion = mean(diag(spread)), noise = sum(left^2) / (length(left) - ncol(span)))
 }
 
-# (modes x shapes), by forward selection: "Narrow peaks" in docs/sofr.md. At each smoothing, the penalised
-# fit is least squares on data with added rows, and a peak is a further column that has none in those.
+# The (modes x shapes) `peaks`, by forward selection, and the extreme `rivals` of a 95% band: "Narrow peaks" in
+# docs/sofr.md. At each smoothing, the penalised fit is least squares on data with added rows, and a peak is
+# a further column that has none in those.
 narrow_peaks <- function(fit, modes, surfaces) {
   working <- fit$working
   x <- working$root * modes$x
   scale <- if (fit$scale > 0) fit$scale else fit$noise
   z <- c(working$z - x %*% (fit$coefficients * (modes$block == 0)), numeric(ncol(x))) / sqrt(scale)
   at <- seq(0, 1, length.out = 101)
-  peaks <- NULL
+  peaks <- rivals <- NULL
   for (k in seq_along(surfaces)) {
     own <- modes$block == k
     rough <- modes$roughness * own
@@ -210,15 +216,26 @@ narrow_peaks <- function(fit, modes, surfaces) {
     halving <- sum(working$root^2) / rough[rough > 0]
     penalties <- lapply(c(halving, 1e3 * max(halving)), function(each) each * rough + working$shrinkage * !own)
     free <- integer()
-    for (step in seq_len(max((nrow(x) %/% 2 - sum(working$kept)) %/% 3 - length(peaks) / ncol(x) / 3, 0))) {
-      criteria <- vapply(penalties, FUN.VALUE = numeric(304), function(penalty) {
+    criteria_now <- function() {
+      vapply(penalties, FUN.VALUE = numeric(304), function(penalty) {
         both <- qr(cbind(rbind(x, diag(sqrt(penalty))), tried[, free]), tol = 0)
         left <- qr.resid(both, z)
         shapes <- qr.resid(both, tried)
         sum(left^2) + 2 * sum(log(abs(diag(qr.R(both))[seq_len(ncol(x))]))) - sum(log(penalty[penalty > 0])) -
           c(0, replace(drop(left %*% shapes)^2 / colSums(shapes^2), free, 0))
       })
-      least <- apply(criteria, 1, min)
+    }
+    alone <- criteria_now()[1 + seq_along(at), ]
+    slack <- stats::qchisq(0.95, 2) - apply(alone, 1, min) + min(alone)
+    for (place in which(slack >= 0)) {
+      smooth <- qr(rbind(x, diag(sqrt(penalties[[which.min(alone[place, ])]]))), tol = 0)
+      left <- qr.resid(smooth, tried[, place])
+      for (height in (sum(left * z) + c(-1, 1) * sqrt(slack[place] * sum(left^2))) / sum(left^2)) {
+        rivals <- cbind(rivals, sqrt(scale) * (qr.coef(smooth, z - height * tried[, place]) + height * bumps(at[place], 1 / 40)))
+      }
+    }
+    for (step in seq_len(max((nrow(x) %/% 2 - sum(working$kept)) %/% 3 - length(peaks) / ncol(x) / 3, 0))) {
+      least <- apply(criteria_now(), 1, min)
       freed <- least[-1]
       if (min(freed) > least[1] - 6) break
       narrow <- which.min(freed[seq_along(at)])
@@ -227,7 +244,7 @@ narrow_peaks <- function(fit, modes, surfaces) {
       if (stands) peaks <- cbind(peaks, bumps(at[narrow] + c(-1.5, 0, 1.5) / 40, 1 / 40))
     }
   }
-  peaks
+  list(peaks = peaks, rivals = rivals)
 }
 
 # gam holds the scale of a binomial or Poisson family at 1.

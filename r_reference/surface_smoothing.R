@@ -23,13 +23,8 @@ smooth_surfaces <- function(fit, points, modes, smoothing, given) {
     penalties <- c(penalties, list(within(rep(across$roughness, each = size)), within(given$roughness)))
   }
   inside <- seq_len(ncol(turn)) %in% unlist(lapply(given$surfaces, `[[`, "columns"))
-  x <- points$x %*% turn
-  N <- do.call(rbind, lapply(seq_len(ncol(x)), function(a) {
-    by_time <- rowsum(points$w * x[, a] * x, points$time)
-    do.call(cbind, lapply(seq_len(ncol(x)), function(b) base::crossprod(modes, by_time[, b] * modes)))
-  }))
   on <- which(given$active)
-  N <- N[on, on]
+  N <- normal_matrix(points$x %*% turn, points, modes)[on, on]
   back <- solve(turn)
   turned <- matrix(matrix(fit$influence, ncol = ncol(turn)) %*% t(back), nrow(fit$influence))
   spread <- function(values) replace(0 * fit$light, on, values)
@@ -56,6 +51,14 @@ smooth_surfaces <- function(fit, points, modes, smoothing, given) {
   fit$estimate <- spread(theta) %*% t(turn)
   fit$edf[inside] <- colSums(spread(kept))[inside]
   fit
+}
+
+# Of least squares on the columns `x` times the `modes`.
+normal_matrix <- function(x, points, modes) {
+  do.call(rbind, lapply(seq_len(ncol(x)), function(a) {
+    by_time <- rowsum(points$w * x[, a] * x, points$time)
+    do.call(cbind, lapply(seq_len(ncol(x)), function(b) base::crossprod(modes, by_time[, b] * modes)))
+  }))
 }
 
 # The turn that makes a surface's columns uncorrelated and their second differences orthogonal.

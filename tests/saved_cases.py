@@ -98,6 +98,7 @@ _BY_DATA = {
         "fosr_surfaces": _case(cm.fosr, "y ~ s(age, k=4) + ff(x, k=4)", basis=cm.Wavelet(8)),
         "cross_validation": lambda _: cm.cross_validate(fitted("kernel"), folds=3),
         "kernel": _case(cm.concurrent, "y ~ x", method="kernel"),
+        "sofr_peaks": _case(cm.sofr, "age ~ x"),
     },
     "thinning": {
         "fosr_compared": _compared,

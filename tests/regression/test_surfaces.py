@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import curvemix as cm
+from curvemix.terms import build_design
 from validation.surface_scenarios import TERMS, draw, wander
 
 T = np.linspace(0, 1, 40)
@@ -156,6 +157,15 @@ def test_a_predictor_of_low_rank_gives_the_part_that_it_identifies():
     np.testing.assert_allclose(fit.surface(grid=0.5, s=T)["estimate"], part, atol=0.02)
 
 
+def test_a_dominant_level_does_not_hide_the_predictor_s_other_directions():
+    values, table, surface = study("ff")
+    level = 30 * np.random.default_rng(1).normal(size=(200, 1))
+    points = pd.DataFrame({"s": T.repeat(len(T)), "t": np.tile(T, len(T))})
+    effect = np.trapezoid(surface(points).reshape(len(T), -1), T, axis=0)
+    moved = {"x": values["x"] + level, "y": values["y"] + level * effect}
+    assert error(cm.fosr("y ~ ff(x)", curves(moved, table)).surface(), surface) < 0.4
+
+
 def test_brief_events_resolve_a_sharp_kernel():
     random, t = np.random.default_rng(0), np.arange(0, 2000.0, 20)
     events, lag = 1.0 * (random.random((30, len(t))) < 0.03), t - t[:, None]
@@ -168,11 +178,25 @@ def test_brief_events_resolve_a_sharp_kernel():
     assert error(fit.surface(), lambda table: kernel(table["lag"]) / 20) < 0.15
 
 
-def test_a_predictor_too_coarse_for_its_changes_is_reported():
-    values, table, _ = study("ff")
-    values["x"][:, np.arange(len(T)) % 5 > 0] = np.nan
-    with pytest.warns(cm.FitWarning, match="same 8 times"):
-        cm.fosr("y ~ ff(x)", curves(values, table))
+@pytest.mark.parametrize("kind", ["ff", "lag", "kernel"])
+def test_a_predictor_too_coarse_for_its_changes_gets_no_band(kind, tmp_path):
+    values, table, _ = study(kind)
+    values["x"][:, np.arange(len(T)) % 3 > 0] = np.nan
+    with pytest.warns(cm.FitWarning, match="only 14 times"):
+        fit = cm.fosr(f"y ~ {TERMS[kind]}", data := curves(values, table))
+    found = cm.load(fit.save(tmp_path / "fit")).surface()
+    assert not found["estimable"].any()
+    assert np.isinf(found[["se", "lower", "band_upper"]]).all(axis=None)
+    assert "has no intervals" in " ".join(fit.summary().split())
+    fit.plot_surface()
+    assert cm.fosr(f"y ~ {TERMS[kind]}", data.resample(T[::3])).surface()["estimable"].all()
+
+
+def test_a_predictor_that_hardly_changes_between_its_times_keeps_its_band():
+    random = np.random.default_rng(0)
+    x, y = wander(random, 60, T, 1), wander(random, 60, T, 0.3)
+    x[:, 1:-1:2] = np.nan
+    assert cm.fosr("y ~ ff(x)", curves({"y": y, "x": x}, None)).surface()["estimable"].all()
 
 
 def test_an_unrecorded_past_is_left_out_and_counted():
@@ -268,3 +292,49 @@ def test_levels_may_have_different_ranges():
 def test_bad_terms_name_the_remedy(right, message):
     with pytest.raises(cm.FormulaError, match=message):
         cm.fosr(f"y ~ {right}", curves(*study("s")[:2]))
+
+
+def peaked(random, n=300):
+    x = random.normal(size=(n, 60)).cumsum(axis=1) / 4 + 0.3 * random.normal(size=(n, 60))
+    t = np.linspace(0, 1, 60)
+    effect = np.trapezoid(x * 8 * np.exp(-(((t - 0.4) / 0.03) ** 2) / 2), t)
+    return {"x": x, "y": effect[:, None] * (1 + t) + 0.1 * random.normal(size=x.shape)}, t
+
+
+@pytest.mark.parametrize("units", [300, 8])
+def test_a_band_holds_a_peak_too_narrow_for_the_usual_splines(units):
+    random, held = np.random.default_rng(0), 0
+    for _ in range(8):
+        values, t = peaked(random)
+        found = cm.fosr("y ~ ff(x)", curves(values, {"id": np.arange(300) % units}, t)).surface()
+        truth = 8 * np.exp(-(((found["s"] - 0.4) / 0.03) ** 2) / 2) * (1 + found["t"])
+        held += truth.between(found["band_lower"], found["band_upper"]).all()
+    assert held >= 6
+
+
+def test_finer_splines_leave_five_curves_of_each_level_for_each():
+    values, t = peaked(np.random.default_rng(0))
+    data = curves(values, {"g": np.array(list("abc"))[np.arange(300) % 3]}, t)
+    assert build_design("y ~ g * ff(x)", data, functional=True).surfaces[0].size == 20
+
+
+def test_a_given_number_of_splines_stays():
+    values, t = peaked(np.random.default_rng(0))
+    assert cm.fosr("y ~ ff(x, k=10)", curves(values, None, t)).design.surfaces[0].size == 10
+
+
+@pytest.mark.parametrize("case", ["smooth predictor", "shared by a unit", "beside x itself"])
+def test_a_smooth_surface_seldom_gets_more_functions(case):
+    random, more, unit = np.random.default_rng(0), 0, np.arange(200) // 10
+    for _ in range(20):
+        x, y = wander(random, 200, T, 0.15), wander(random, 200, T, 0.3)
+        term, usual, table = "ff(x)", 10, None
+        if case == "smooth predictor":
+            x, usual = wander(random, 200, T, 0.3, 2), 7
+        elif case == "shared by a unit":
+            x, y, table = x[unit], y[unit] + 0.1 * y, {"id": unit}
+        else:
+            y, term, usual = y + 3 * x, "x + ff(x, lag=(0, 0.3), outside=0)", 6
+        design = build_design(f"y ~ {term}", curves({"x": x, "y": y}, table), functional=True)
+        more += len(design.surfaces[0].columns) > usual
+    assert more <= 4

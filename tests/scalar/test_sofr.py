@@ -65,6 +65,16 @@ def test_a_band_widens_around_a_narrow_peak():
     assert fit.coef([0.4])["se"].item() > 2 * fit.coef([0.7])["se"].item()
 
 
+def test_a_band_holds_a_peak_that_weak_data_do_not_single_out():
+    rng, found = np.random.default_rng(0), []
+    beta = 14 * np.exp(-(((T - 0.5) / 0.03) ** 2) / 2)
+    for _ in range(100):
+        x = rng.normal(size=(200, 60)).cumsum(axis=1) / 8
+        y = x @ (trapezoid_weights(T) * beta) + rng.normal(size=200)
+        found.append(covered(cm.sofr("y ~ x", cm.Curves.from_arrays({"x": x}, T, {"y": y})), beta))
+    assert sum(found) >= 90
+
+
 def test_a_sparse_predictor_s_band_holds_the_whole_coefficient():
     rng, found = np.random.default_rng(0), []
     for _ in range(20):
@@ -87,6 +97,16 @@ def test_only_the_identified_part_is_estimated(data):
     assert fit.identified("x").shape == (60, 2)
     assert fit.test("x").p_value < 0.01
     assert fit.test("x").intervals == []
+
+
+def test_faint_variation_that_matters_is_kept():
+    rng, found = np.random.default_rng(0), []
+    beta = 8 * np.exp(-(((T - 0.4) / 0.03) ** 2) / 2)
+    for _ in range(10):
+        x = rng.normal(size=(300, 60)).cumsum(axis=1) / 4 + 0.3 * rng.normal(size=(300, 60))
+        y = x @ (trapezoid_weights(T) * beta) + 0.1 * rng.normal(size=300)
+        found.append(covered(cm.sofr("y ~ x", cm.Curves.from_arrays({"x": x}, T, {"y": y})), beta))
+    assert sum(found) >= 8
 
 
 def test_an_uneven_grid_leaves_no_mark(data):

@@ -83,4 +83,56 @@ def test_predictions_from_gappy_curves_hold_what_whole_ones_give(term, share, tm
     if term == "x":
         found, narrow = (loaded.predict(own, noise=True) for own in (cut, whole))
         assert 0.9 < pd.Series(y[500:, 0]).between(found.lower, found.upper).mean() < 0.99
-        assert narrow.se.mean() < found.se.mean() / 3
+        noise = narrow.se**2 - loaded.predict(whole).se ** 2
+        assert np.sqrt(noise).mean() < found.se.mean() / 3
+
+
+def test_predictions_allow_for_gaps_in_a_term_crossed_with_another_curve():
+    random = np.random.default_rng(3)
+    x, w = random.multivariate_normal(0 * T, BROWNIAN, 900), 3 * random.normal(size=(900, 12))
+    y = w * x.sum(axis=1)[:, None] + 0.1 * random.normal(size=x.shape)
+    data = cm.Curves.from_arrays({"x": x, "w": w, "y": y}, T)
+    fit, whole = cm.concurrent("y ~ w * ff(x)", data[:500]), data[500:]
+    found = fit.predict(whole.assign(x=np.where(T > 0.5, np.nan, x[500:])))
+    assert 0.9 < fit.predict(whole).estimate.between(found.lower, found.upper).mean() < 0.99
+
+
+def resembling(random, n, shared):
+    """Two similar curves, with 4 points of x; and of w too if they are `shared`."""
+    x, other = random.multivariate_normal(0 * T, BROWNIAN + 0.5 * np.eye(12), (2, n))
+    w, seen = x + 0.5 * other, random.random(x.shape).argsort(axis=1) < 4
+    return x, w, {"x": np.where(seen, x, np.nan), "w": np.where(seen | (not shared), w, np.nan)}
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_curve_that_resembles_a_sparse_one_takes_none_of_its_effect(shared):
+    random = np.random.default_rng(0)
+    x, _, given = resembling(random, 2000, shared)
+    y = np.trapezoid(x, T) + 0.1 * random.normal(size=len(x))
+    found = cm.sofr("y ~ x + w", cm.Curves.from_arrays(given, T, {"y": y})).coef()
+    np.testing.assert_allclose(found.groupby("term").estimate.mean()[["x", "w"]], [1, 0], atol=0.1)
+
+
+def test_predictions_allow_for_two_curves_with_the_same_gaps():
+    random = np.random.default_rng(0)
+    x, w, given = resembling(random, 1500, True)
+    mean = np.trapezoid(x + w, T)
+    data = cm.Curves.from_arrays(given, T, {"y": mean + 0.1 * random.normal(size=len(x))})
+    found = cm.sofr("y ~ x + w", data[:700]).predict(data[700:])
+    assert 0.92 < pd.Series(mean[700:]).between(found.lower, found.upper).mean() < 0.98
+
+
+@pytest.mark.parametrize("fit", [cm.sofr, cm.fosr, cm.fmm])
+def test_errors_carry_that_of_the_covariance(fit):
+    """With little noise, the fills' own error is most of a covariate's."""
+    random, found = np.random.default_rng(0), []
+    right = {cm.sofr: "s ~ x", cm.fosr: "y ~ ff(x, k=4)", cm.fmm: "y ~ ff(x, k=4) + (1 | site)"}
+    for _ in range(12 if fit is cm.fmm else 40):
+        x, z = random.normal(size=(300, 12)), random.normal(size=300)
+        y = x.sum(axis=1)[:, None] + 0.1 * random.normal(size=x.shape)
+        x[random.random(x.shape).argsort(axis=1) >= 2] = np.nan
+        table = {"z": z, "s": y[:, 0], "site": np.arange(300) // 3}
+        own = fit(f"{right[fit]} + z", cm.Curves.from_arrays({"x": x, "y": y}, T, table), basis=4)
+        row = (own.scalar_coef() if fit is cm.sofr else own.average("z")).iloc[-1]
+        found.append(row["estimate"] / row["se"])
+    assert 0.5 < np.sqrt(np.mean(np.square(found))) < 1.5

@@ -38,5 +38,6 @@ CASES = [
     case("binomial", data=partial(study, 150, family="binomial"), family="binomial", basis=8),
     case("poisson", "y ~ x + offset(log(exposure))", COUNTS, family="poisson", basis=8),
     case("sparse", data=partial(study, points=6)),
+    case("sparse_beside_another", "y ~ x + w", partial(study, points=6), basis=8),
     case("peak", data=partial(study, 150, shape="peak")),
 ]

@@ -22,3 +22,8 @@ def trapezoid_weights(t: np.ndarray) -> np.ndarray:
     """Weights that integrate values at the sorted times `t`."""
     edges = np.concatenate([t[:1], (t[1:] + t[:-1]) / 2, t[-1:]])
     return np.diff(edges)
+
+
+def nearest(t: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The place among the sorted `t` of the one that is nearest to each of the `times`."""
+    return np.searchsorted((t[1:] + t[:-1]) / 2, times)

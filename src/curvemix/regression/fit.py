@@ -14,6 +14,7 @@ from curvemix.linalg.basis_choices import BasisChoice, PrincipalComponents
 from curvemix.linalg.regressors import times
 from curvemix.regression.aliasing import warn_of_blind_spots
 from curvemix.regression.family import Family
+from curvemix.regression.filling import allow_for_filling
 from curvemix.regression.kernel import KernelOptions, fit_kernel
 from curvemix.regression.least_squares import fit_least_squares
 from curvemix.regression.mixed.same_time import fit_same_time
@@ -68,9 +69,11 @@ def fit_regression(
             raise OptionError("s() and ff() terms need method='spline'.")
         return fit_kernel(problem, kernel)
     if random is None:
-        return smooth_surfaces(fit_least_squares(problem, errors))
-    _check_digits(problem)
-    return smooth_surfaces((fit_same_time if same_time else fit_mixed)(problem, random, errors))
+        model = fit_least_squares(problem, errors)
+    else:
+        _check_digits(problem)
+        model = (fit_same_time if same_time else fit_mixed)(problem, random, errors)
+    return allow_for_filling(smooth_surfaces(model))
 
 
 def _check_digits(problem: Problem) -> None:

@@ -12,25 +12,33 @@ from curvemix.inference.jackknife import Information, ridge_inverse
 from curvemix.inference.sign_flips import LocalFit, pools
 from curvemix.linalg.bases import Basis, Hats
 from curvemix.linalg.batched import add_diagonal, summing_matrix
+from curvemix.linalg.grids import evenly_chosen, nearest
 from curvemix.linalg.mode_blocks import multiply
 from curvemix.linalg.regressors import Outer, Points, Regressors, times
 from curvemix.regression.problem import Problem
 from curvemix.terms import Units
+from curvemix.terms.fill_error import fill_pulls
 
 # Among more units with complete curves, leverage is too small for its changes over time to count.
 _MANY_UNITS = 300
+# Irregular curves have their pulls computed at this many of their times.
+_PULLED_TIMES = 1000
 
 
 def sum_by_unit(codes: np.ndarray, scores: np.ndarray | Outer) -> np.ndarray:
     """Sums along the first axis, from curves to units."""
     count = int(codes.max()) + 1
     if count == len(codes) and (np.diff(codes) > 0).all():
-        return scores.expanded() if isinstance(scores, Outer) else scores
+        return _expanded(scores)
     if isinstance(scores, Outer):
         summed = summing_matrix(codes, count, scores.weights) @ scores.values
         return summed.reshape(count, scores.weights.shape[1], -1)
     summed = summing_matrix(codes, count, np.ones((len(codes), 1))) @ scores.reshape(len(codes), -1)
     return summed.reshape(count, *scores.shape[1:])
+
+
+def _expanded(scores: np.ndarray | Outer) -> np.ndarray:
+    return scores.expanded() if isinstance(scores, Outer) else scores
 
 
 def curve_moments(problem: Problem, regressors: Regressors, windows: Basis) -> np.ndarray:
@@ -60,16 +68,38 @@ def checked_information(problem: Problem) -> Information:
     return information
 
 
+def fill_scores(problem: Problem, coefficients: np.ndarray, basis: Basis) -> np.ndarray:
+    """(curve, p, function) what each adds to the scores, through the covariance that fills gaps."""
+    t = (
+        problem.times
+        if problem.design.data.grid is not None
+        else evenly_chosen(problem.times, _PULLED_TIMES)
+    )
+    curves = problem.columns.transform @ coefficients @ problem.spectrum.modes.evaluate(t).T
+    pulls = fill_pulls(problem.design, curves, t)
+
+    def pulled(block: Points) -> Points:
+        places = np.broadcast_to(nearest(t, block.times), block.y.shape)
+        own = np.take_along_axis(pulls[block.rows], places, 1)
+        return block._replace(y=times(own, block.channels[0]) + 0 * block.y)
+
+    scores = _expanded(problem.columns.regressors.scores(map(pulled, problem.points()), basis))
+    return np.asarray(scores.mean(axis=0) - scores)
+
+
 def local_least_squares(
-    problem: Problem, coefficients: np.ndarray, pool: np.ndarray | None = None
+    problem: Problem, coefficients: np.ndarray, estimate: np.ndarray, pool: np.ndarray | None
 ) -> LocalFit:
     """The regressions local to the bins, as a step from these coefficients.
 
-    `pool` gives each unit's row, if other responses' scores must have the same ones.
+    The `estimate` says how much filled gaps matter. `pool` gives each unit's row, if other
+    responses' scores must have the same ones.
     """
     bins, codes = problem.bins, problem.units.codes
     residuals = problem.residual_points(coefficients)
     scores = problem.columns.regressors.scores(residuals, bins)
+    if problem.design.filled:
+        scores = _expanded(scores) + fill_scores(problem, estimate, bins)
     if pool is None:
         sizes = np.square(scores.values if isinstance(scores, Outer) else scores)
         pool = pools(np.bincount(codes, sizes.reshape(len(codes), -1).sum(axis=1)))

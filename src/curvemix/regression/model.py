@@ -120,7 +120,10 @@ class RegressionModel:
         problem = self.problem
         if self.mixed is None or self.first_stage is None:
             return local_least_squares(
-                problem, self.fit.sampling.light - problem.unshifted(0), self.pool
+                problem,
+                self.fit.sampling.light - problem.unshifted(0),
+                self.fit.coefficients,
+                self.pool,
             )
         residuals = None
         if problem.family.gaussian and not problem.design.channels:

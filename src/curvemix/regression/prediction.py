@@ -11,6 +11,7 @@ from curvemix.data import Curves
 from curvemix.errors import DataError, first_few
 from curvemix.inference.infer import Errors, Functional, Inference, Sampling, Spread, with_intervals
 from curvemix.linalg.chunks import WORK_CELLS
+from curvemix.linalg.grids import nearest
 from curvemix.linalg.regressors import Regressors, times
 from curvemix.regression.mixed.first_stage import MixedFit
 from curvemix.regression.model import RegressionModel
@@ -47,7 +48,7 @@ def predict(model: RegressionModel, new: Curves, random_effects: bool, level: fl
     nodes = np.unique(t) if new.grid is None else new.grid
     if len(nodes) > _MOST_TIMES:
         nodes = np.linspace(nodes[0], nodes[-1], _MOST_TIMES)
-    query = _Query(curve, t, channels, nodes, np.searchsorted((nodes[1:] + nodes[:-1]) / 2, t))
+    query = _Query(curve, t, channels, nodes, nearest(nodes, t))
 
     estimate, light, errors = _population(model.fit.sampling, x, query)
     random = _random_design(model, new) if random_effects and model.mixed else None

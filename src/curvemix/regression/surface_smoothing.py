@@ -26,6 +26,7 @@ from curvemix.linalg.mode_blocks import (
     to_blocks,
     turned,
 )
+from curvemix.linalg.penalised_reml import NormalEquations
 from curvemix.progress import Progress
 from curvemix.regression.generalised import working_equations
 from curvemix.regression.model import RegressionModel
@@ -51,14 +52,23 @@ def smoothed_by_reml(problem: Problem) -> list[Surface]:
     return [s for s in problem.design.surfaces if np.isnan(problem.smoothing[s.columns]).all()]
 
 
-def smooth_surfaces(model: RegressionModel) -> RegressionModel:
-    """The model with new estimates of its surfaces. Errors and bands rest on the light fit."""
-    problem, fit, equations = model.problem, model.fit, model.problem.equations
-    if not (chosen := smoothed_by_reml(problem)):
-        return model
-    if model.mixed is not None and not problem.family.gaussian:
+def least_squares_of(model: RegressionModel) -> tuple[NormalEquations, np.ndarray]:
+    """The equations that take all points as independent, and each column's smoothing in them."""
+    problem, equations = model.problem, model.problem.equations
+    if model.mixed is None:
+        return equations, model.fit.smoothing
+    if not problem.family.gaussian:
         # The problem's own equations are those of the population-averaged fit.
         equations = working_equations(replace(problem, weights=problem.design.weights))
+    return equations, model.mixed.ceiling * equations.information
+
+
+def smooth_surfaces(model: RegressionModel) -> RegressionModel:
+    """The model with new estimates of its surfaces. Errors and bands rest on the light fit."""
+    problem, fit, mixed = model.problem, model.fit, model.mixed
+    if not (chosen := smoothed_by_reml(problem)):
+        return model
+    equations, smoothing = least_squares_of(model)
     p, active = len(fit.edf), equations.active
     turn, inside, penalties = (
         np.eye(p),
@@ -72,8 +82,6 @@ def smooth_surfaces(model: RegressionModel) -> RegressionModel:
     penalties = (penalties * active).reshape(-1, *active.shape)
     normal = turned(restrict(equations.normal, active), turn)
     effects = _design_effects(model, chosen, normal, turn)
-    mixed = model.mixed
-    smoothing = fit.smoothing if mixed is None else mixed.ceiling * equations.information
     others = np.outer(smoothing * ~inside, equations.roughness) + ~active
     start = np.linalg.solve(turn, np.where(inside[:, None], fit.sampling.light, fit.coefficients))
     used, precision = penalties.any(axis=(1, 2)), _diagonal(normal, p) / effects

@@ -110,7 +110,7 @@ class Binned:
                 problem, model.fit.smoothing, self.contrasts, self.hypothesis.null
             )
             assert nulled.around is not None
-            local = local_least_squares(nulled, nulled.around, model.pool)
+            local = local_least_squares(nulled, nulled.around, model.fit.coefficients, model.pool)
         else:
             local = model.local
         # One number, tested on both sides, has no far tail for skewness to distort.

@@ -38,6 +38,12 @@ def deletions(span: np.ndarray, residuals: np.ndarray, units: np.ndarray) -> np.
     return changes
 
 
+def fill_scores(columns: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+    """(curve, column) what each adds to the scores, through the covariance that fills gaps."""
+    scores = columns * pulls[:, None]
+    return np.asarray(scores.mean(axis=0) - scores)
+
+
 class LightFit:
     """Weighted least squares on the `kept` columns, in coordinates where they are orthonormal."""
 
@@ -50,8 +56,10 @@ class LightFit:
         units: np.ndarray,
         valid: bool,
         peaks: np.ndarray | None = None,
+        pulls: np.ndarray | None = None,
     ) -> None:
-        """`peaks` are (p, r) further combinations of the columns to fit."""
+        """`peaks` are (p, r) further combinations of the columns to fit. `pulls` are each curve's
+        `fill_pulls`, if a predictor has gaps."""
         self.kept, self.units, self.valid = kept, units, valid
         root, shapes = np.sqrt(weights), np.eye(len(kept))[:, kept]
         if peaks is not None:
@@ -59,6 +67,7 @@ class LightFit:
         span, sizes, turn = np.linalg.svd(x @ shapes * root[:, None], full_matrices=False)
         seen = sizes > 1e-10 * sizes[0]
         self.span, self.loadings = span[:, seen], shapes @ turn[seen].T / sizes[seen]
+        self.pulls = None if pulls is None else root * pulls
         self.effects = root * z @ self.span
         self.residuals = root * z - self.span @ self.effects
         self.residual_df = max(len(z) - int(seen.sum()), 1)
@@ -68,6 +77,8 @@ class LightFit:
     def covariance(self) -> np.ndarray:
         """Of the `effects`, by the jackknife (CR3)."""
         changes = deletions(self.span, self.residuals, self.units)
+        if self.pulls is not None:
+            np.add.at(changes, self.units, fill_scores(self.span, self.pulls))
         rounding = (ROUNDING * np.abs(self.effects).max()) ** 2 * np.eye(len(self.effects))
         return np.asarray(changes.T @ changes * (1 - 1 / len(changes)) + rounding)
 

@@ -31,6 +31,26 @@ _HELD_BY_PULL = 0.3
 
 
 @dataclass(frozen=True, eq=False)
+class Rivals:
+    """The penalised fits that have one narrow peak free of the penalty, at each of many places."""
+
+    fits: np.ndarray
+    """(place, p)"""
+    steps: np.ndarray
+    """(place, p) how each moves when its peak rises by one standard error."""
+    excess: np.ndarray
+    """(place,) the REML criterion, less that of the best."""
+
+    def edges(self, rows: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """The least and most of the (n, p) `rows`, over a confidence set for place and height."""
+        # The quantile of chi-squared with those two degrees of freedom.
+        slack = -2 * np.log1p(-level) - self.excess
+        centres, steps = rows @ self.fits[slack >= 0].T, rows @ self.steps[slack >= 0].T
+        reach = np.abs(steps) * np.sqrt(slack[slack >= 0])
+        return (centres - reach).min(axis=1), (centres + reach).max(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
 class ScalarFit:
     """Coefficients of the modes."""
 
@@ -45,6 +65,8 @@ class ScalarFit:
     separated: bool
     first_smoothing: np.ndarray
     """(function,) chosen before the dispersion was known."""
+    rivals: tuple[Rivals, ...] = ()
+    """Of each coefficient curve. Bands hold them."""
 
 
 def fit_scalar(modes: Modes, outcome: Outcome, units: np.ndarray) -> ScalarFit:

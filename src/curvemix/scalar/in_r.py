@@ -106,6 +106,12 @@ def pairs(model: ScalarModel, answer: Answer) -> list[Pair]:
         ("edf", fit.edf, answer["edf"], answer["edf"]),
         ("se", np.concatenate([curves.se, scalars.se])[known], se, se),
     ]
+    if fit.rivals:
+        edges, reach = [own.edges(rows, 0.95) for own in fit.rivals], answer["rivals"]
+        ours = np.concatenate([np.min(edges, axis=(0, 1)), np.max(edges, axis=(0, 1))])
+        found.append(
+            ("reach of narrow peaks", ours, reach, np.tile(np.ptp(reach.reshape(2, -1), axis=0), 2))
+        )
     return [same, *(Pair(*own, *_OPTIMISED) for own in found if len(own[1]))]
 
 

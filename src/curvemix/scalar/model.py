@@ -13,15 +13,16 @@ from curvemix.errors import DataError, FitWarning, ModelError, OptionError, unkn
 from curvemix.linalg.basis_choices import BasisChoice, PrincipalComponents
 from curvemix.output.timeline import Timeline
 from curvemix.regression.fit import Cluster
+from curvemix.scalar.errors import LightFit
 from curvemix.scalar.fit import ScalarFit, fit_scalar
 from curvemix.scalar.modes import Modes
 from curvemix.scalar.outcome import Outcome
-from curvemix.scalar.peaks import allow_for_peaks
+from curvemix.scalar.peaks import narrow_peaks
 from curvemix.scalar.predictors import learn_predictor
 from curvemix.terms import Design, Units, find_units, unit_column
 from curvemix.terms.columns import name_curves
 from curvemix.terms.design import require_curves
-from curvemix.terms.fill_error import fill_variance
+from curvemix.terms.fill_error import fill_pulls, fill_variance
 from curvemix.terms.outcome import OutcomeDesign, build_outcome_design
 
 SEPARATED = (
@@ -67,7 +68,7 @@ class ScalarModel:
     @cached_property
     def fitted_fill(self) -> np.ndarray | None:
         """The `fill_variance` of the curves used; None if they have no gaps."""
-        if not any(own.gaps for own in self.given.integrals.values()):
+        if not self.design.filled:
             return None
         return self.fill_variance(self.design.data.subset(self.design.rows))
 
@@ -130,10 +131,24 @@ def fit_model(
             f"{len(outcome.y)} curves from {units.count} independent units are too few: this "
             f"model needs {free + 2} curves and 3 units. Add some, or use fewer terms."
         )
-    fit = allow_for_peaks(fit_scalar(modes, outcome, units.codes), given.design, modes, outcome)
+    fit = _widened(fit_scalar(modes, outcome, units.codes), given, modes, outcome)
     if fit.separated:
         warn(SEPARATED.format(given.outcome), FitWarning)
     return ScalarModel(given, outcome, units, modes, fit)
+
+
+def _widened(fit: ScalarFit, given: OutcomeDesign, modes: Modes, outcome: Outcome) -> ScalarFit:
+    """The same estimate, with errors that allow for narrow peaks and for the filling of gaps."""
+    peaks, rivals = narrow_peaks(fit, given.design, modes, outcome)
+    fit, light, pulls = replace(fit, rivals=rivals), fit.light, None
+    if given.design.filled:
+        coefficients = modes.transform @ fit.coefficients
+        pulls = fill_pulls(given.design, coefficients[:, None], np.zeros(1))[:, 0]
+    elif peaks is None:
+        return fit
+    z, weights, _ = outcome.linearise(modes.x @ fit.coefficients)
+    light = LightFit(modes.x, light.kept, z, weights, light.units, light.valid, peaks, pulls)
+    return replace(fit, light=light)
 
 
 def _units(given: OutcomeDesign, outcome: Outcome, cluster: Cluster) -> Units:

@@ -2,18 +2,16 @@
 
 A smooth penalty mistakes a narrow peak for a low, broad one, and so does a fit of the smoothest
 modes. Fitting every mode would widen the band several times over, everywhere. So peaks enter one at
-a time, as in forward selection of knots, and the band widens only around them.
+a time, as in forward selection of knots, and the band widens only around them. It also holds
+every fit with one peak that the data cannot reject, since weak data may not single any out.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from curvemix.linalg.grids import even_grid
-from curvemix.scalar.errors import LightFit
-from curvemix.scalar.fit import ScalarFit, normal_matrix
+from curvemix.scalar.fit import Rivals, ScalarFit, normal_matrix
 from curvemix.scalar.modes import Modes
 from curvemix.scalar.outcome import Outcome
 from curvemix.terms import Design
@@ -29,19 +27,22 @@ _BROADER, _REJECTED = (2, 4), 3.84
 _SHARES = even_grid(0, 1)
 
 
-def allow_for_peaks(fit: ScalarFit, design: Design, modes: Modes, outcome: Outcome) -> ScalarFit:
-    """The same estimate, with the errors of a light fit that can follow those peaks."""
+def narrow_peaks(
+    fit: ScalarFit, design: Design, modes: Modes, outcome: Outcome
+) -> tuple[np.ndarray | None, tuple[Rivals, ...]]:
+    """(p, r) combinations of the modes that let a light fit follow those peaks, or None; and each
+    coefficient curve's rivals."""
     light, x = fit.light, modes.x
     z, weights, _ = outcome.linearise(x @ fit.coefficients)
     scale = fit.scale or light.noise_variance
     # As for the modes, at most one column for each two outcomes.
     room = (len(z) // 2 - int(light.kept.sum())) // len(_NEIGHBOURS)
     if not (light.valid and scale):
-        return fit
+        return None, ()
     normal, shrinkage = normal_matrix(x, weights), fit.smoothing @ modes.blocks * modes.roughness
     # About the fit's own plain terms, lest a large origin swamp the sums of squares.
     side = weights * (z - x @ (fit.coefficients * ~modes.blocks.any(axis=0))) @ x
-    peaks: list[np.ndarray] = []
+    peaks, rivals = list[np.ndarray](), []
     for surface, block in zip(design.surfaces, modes.blocks, strict=True):
         if surface.kind == "s" or light.kept[block].all() or not modes.roughness[block].any():
             continue
@@ -53,13 +54,13 @@ def allow_for_peaks(fit: ScalarFit, design: Design, modes: Modes, outcome: Outco
         halving = weights.sum() / roughness[roughness > 0]
         penalties = np.outer([*halving, 1e3 * halving.max()], roughness) + shrinkage * ~block
         tried = to_modes @ np.hstack([_bumps(_SHARES, own * _WIDTH) for own in (1, *_BROADER)])
-        for place in _select(normal, side / np.sqrt(scale), penalties, tried, room - len(peaks)):
-            peaks.append(to_modes @ _bumps(_SHARES[place] + _NEIGHBOURS, _WIDTH))
+        places, found = _select(normal, side, scale, penalties, tried, room - len(peaks))
+        peaks += [to_modes @ _bumps(_SHARES[place] + _NEIGHBOURS, _WIDTH) for place in places]
+        rivals.append(found)
     if not peaks:
-        return fit
+        return None, tuple(rivals)
     shapes = np.hstack(peaks)
-    shapes /= np.linalg.norm(shapes, axis=0)
-    return replace(fit, light=LightFit(x, light.kept, z, weights, light.units, True, shapes))
+    return shapes / np.linalg.norm(shapes, axis=0), tuple(rivals)
 
 
 def _bumps(centres: np.ndarray, width: float) -> np.ndarray:
@@ -68,14 +69,20 @@ def _bumps(centres: np.ndarray, width: float) -> np.ndarray:
 
 
 def _select(
-    normal: np.ndarray, side: np.ndarray, penalties: np.ndarray, tried: np.ndarray, most: int
-) -> list[int]:
+    normal: np.ndarray,
+    side: np.ndarray,
+    scale: float,
+    penalties: np.ndarray,
+    tried: np.ndarray,
+    most: int,
+) -> tuple[list[int], Rivals]:
     """The narrow peaks, first among the (p, n) `tried`, that REML would free of the penalty.
 
     Each competes at the best of the (smoothing, p) `penalties`, as does the fit without it.
     """
     matrices = normal + penalties[..., None] * np.eye(len(side))
     inverses = np.linalg.inv(matrices)
+    side = side / np.sqrt(scale)
     estimates = inverses @ side
     criteria = np.linalg.slogdet(matrices)[1] - estimates @ side
     criteria -= np.log(np.where(penalties > 0, penalties, 1)).sum(axis=1)
@@ -83,9 +90,18 @@ def _select(
     scores = penalties * estimates @ tried
     left, right = (normal @ tried).T @ inverses, penalties[..., None] * tried
     least, chosen = 1e-9 * np.vecdot(left, right.mT).max(axis=1, keepdims=True), list[int]()
-    for _ in range(most):
+
+    def tried_alone() -> tuple[np.ndarray, np.ndarray]:
         variances = np.maximum(np.vecdot(left, right.mT), least)
-        freed = criteria[:, None] - scores**2 / variances
+        return variances, criteria[:, None] - scores**2 / variances
+
+    variances, freed = tried_alone()
+    own = freed[:, : len(_SHARES)].argmin(axis=0), np.arange(len(_SHARES))
+    errors = np.sqrt(variances[own])[:, None]
+    steps = (inverses[own[0]] @ right.mT[own][..., None])[..., 0] / errors
+    fits = estimates[own[0]] + steps * scores[own][:, None] / errors
+    rivals = Rivals(fits * np.sqrt(scale), steps * np.sqrt(scale), freed[own] - freed[own].min())
+    for _ in range(most):
         if freed.min() > criteria.min() - _PRICE:
             break
         best = int(freed.min(axis=0)[: len(_SHARES)].argmin())
@@ -96,4 +112,5 @@ def _select(
         slopes = (left @ right[..., best, None])[..., 0] / variances[:, best, None]
         criteria, scores = freed[:, best], scores - slopes * scores[:, best, None]
         left = left - slopes[..., None] * left[:, None, best]
-    return chosen
+        variances, freed = tried_alone()
+    return chosen, rivals

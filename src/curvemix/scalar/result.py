@@ -279,12 +279,14 @@ class ScalarResult(Result):
 
     def _banded(
         self, surface: Surface, rows: np.ndarray, t: np.ndarray, level: float
-    ) -> tuple[Inference, np.ndarray]:
-        """A function whose coefficients are `rows` of the modes', and its band's levels at `t`."""
-        path = even_grid(*surface.domain)
-        values = self._infer(surface.functions(t) @ rows, level)
-        levels = self.model.fit.light.band_levels(surface.functions(path) @ rows, 1 - level)
-        return values, np.interp(t, path, levels)
+    ) -> tuple[Inference, np.ndarray, np.ndarray]:
+        """A function whose coefficients are `rows` of the modes', and its band's edges, at `t`."""
+        fit, path, at = self.model.fit, even_grid(*surface.domain), surface.functions(t) @ rows
+        values = self._infer(at, level)
+        levels = fit.light.band_levels(surface.functions(path) @ rows, 1 - level)
+        edges = [own.edges(at, level) for own in fit.rivals]
+        edges.append(values.band(np.interp(t, path, levels)))
+        return values, np.min(edges, axis=(0, 1)), np.max(edges, axis=(0, 1))
 
     def _times(self, surface: Surface, grid: ArrayLike | None = None) -> np.ndarray:
         integral = self.model.given.integral(surface)
@@ -298,9 +300,9 @@ class ScalarResult(Result):
 
     def _curve(self, surface: Surface, grid: ArrayLike | None, level: float) -> pd.DataFrame:
         t, rows = self._times(surface, grid), self.model.modes.transform[surface.columns]
-        values, levels = self._banded(surface, rows, t, level)
+        values, *edges = self._banded(surface, rows, t, level)
         columns = {"term": surface.name, "t": t} | {n: getattr(values, n) for n in _POINTWISE}
-        columns["band_lower"], columns["band_upper"] = values.band(levels)
+        columns["band_lower"], columns["band_upper"] = edges
         return pd.DataFrame(columns | {name: getattr(values, name) for name in _EVIDENCE})
 
     def _exclusions(self, term: str, alpha: float, wanted: bool) -> tuple[Stretches, float]:
@@ -318,8 +320,7 @@ class ScalarResult(Result):
         )
         t, excluded, largest = self._times(surface), np.zeros(1, bool), 0.0
         for rows in curves.swapaxes(0, 1) @ self.model.modes.transform:
-            values, levels = self._banded(surface, rows, t, 1 - alpha / curves.shape[1])
-            lower, upper = values.band(levels)
+            values, lower, upper = self._banded(surface, rows, t, 1 - alpha / curves.shape[1])
             excluded = excluded | (lower > 0) | (upper < 0)
             largest = max(largest, float(np.abs(values.light / values.light_se).max()))
         # A few directions spread an effect over times that may have none.

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from curvemix.inference.max_t import standard_normal
 from curvemix.inference.sign_flips import FEWEST_FLIPPED, pools, signs_for
-from curvemix.scalar.errors import deletions
+from curvemix.scalar.errors import deletions, fill_scores
 from curvemix.scalar.fit import fit_held
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ def test_term(model: ScalarModel, term: str, n_draws: int) -> tuple[float, bool]
     if design.plain[own].all():
         sizes = np.ones(len(sizes))
 
-    squares, gaussian = _squared_scores(directions, others, residuals, model.units.codes, n_draws)
+    units, pulls = model.units.codes, fit.light.pulls
+    squares, gaussian = _squared_scores(directions, others, residuals, units, n_draws, pulls)
     # The Bayes factor of a Gaussian prior on the coefficient, averaged over its size.
     ratio = np.outer(np.square(sizes / sizes[0]), _EFFECTS)
     logs = (squares @ (ratio / (1 + ratio)) - np.log1p(ratio).sum(axis=0)) / 2
@@ -63,6 +64,7 @@ def _squared_scores(
     residuals: np.ndarray,
     units: np.ndarray,
     n_draws: int,
+    pulls: np.ndarray | None = None,
 ) -> tuple[np.ndarray, bool]:
     """(2, draw, direction) squared studentised scores, the data's first; and if draws are normal.
 
@@ -81,7 +83,8 @@ def _squared_scores(
     draws = standard_normal(n_draws, count) if few else signs_for(n_draws, count)
     draws = draws[1:].astype(float)  # the data stand for the first, which flips nothing
     unseen = residuals + np.vecdot(others, deletions(others, residuals, units)[units])
-    scores, observed = (summing @ (directions * own[:, None]) for own in (unseen, residuals))
+    added = 0.0 if pulls is None else fill_scores(directions, pulls)
+    scores, observed = (summing @ (directions * r[:, None] + added) for r in (unseen, residuals))
     refitted = draws @ (summing @ (others * unseen[:, None]))
     spread = np.square(draws) @ np.square(scores)
     for own, direction, score in zip(spread.T, directions.T, scores.T, strict=True):

@@ -8,7 +8,7 @@ from curvemix.regression.results.curve_test import stretches_in_words
 from curvemix.scalar.accuracy import FOLDS
 from curvemix.scalar.model import SEPARATED, ScalarModel
 from curvemix.scalar.reported import Reported
-from curvemix.terms.integrals import FEW_DIRECTIONS, Integral
+from curvemix.terms.integrals import FEW_DIRECTIONS, FILLED, Integral
 
 _TITLES = {"gaussian": "Gaussian", "binomial": "binomial", "poisson": "Poisson"}
 
@@ -34,7 +34,7 @@ def _cautions(model: ScalarModel) -> list[str]:
         f"{name} is known only through its predictions, so other curves that resemble it can take "
         "part of its effect."
         for name, own in model.given.integrals.items()
-        if several and own.predicted
+        if several and own.predicted and not (own.gaps and own.gaps.companions)
     ]
     return little + [SEPARATED.format(model.given.outcome)] * model.fit.separated
 
@@ -118,9 +118,7 @@ def method_sentences(model: ScalarModel) -> list[str]:
     ]
     for name, own in model.given.integrals.items():
         if own.predicted:
-            sentences.append(
-                f"Gaps in {name} were filled by their best linear predictions (Yao et al. 2005)."
-            )
+            sentences.append(FILLED.format(name))
         sentences.append(
             f"The coefficient of {name} was expanded in {own.functions}, and restricted to the "
             f"{_directions(own)} that the curves identify (Reiss and Ogden 2007)."
@@ -130,7 +128,8 @@ def method_sentences(model: ScalarModel) -> list[str]:
         sentences += [
             f"Smoothing was chosen by REML (Wood 2011){widened}.",
             "Intervals and simultaneous bands (Liebl and Reimherr 2023) came from an unpenalised "
-            "fit of the smoothest modes, and of any narrow peaks that the data suggested.",
+            "fit of the smoothest modes, and of any narrow peaks that the data suggested. Bands "
+            "also hold every fit with one narrow peak that a likelihood-ratio test did not reject.",
         ]
     return [
         *sentences,

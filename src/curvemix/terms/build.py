@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,8 @@ from curvemix.errors import (
     DataWarning,
     FitWarning,
     FormulaError,
-    OptionError,
     first_few,
+    held_warnings,
     unknown_name,
     warn,
 )
@@ -27,12 +26,15 @@ from curvemix.terms.columns import (
     Column,
     Grouping,
     check_finite,
+    column_names,
     name_curves,
     read_column,
     require_covariates,
     without_gaps,
 )
 from curvemix.terms.design import Design, require_curves
+from curvemix.terms.detail import Evidence
+from curvemix.terms.factors import fit_factor
 from curvemix.terms.functions import declares_labels
 from curvemix.terms.integral_request import Request
 from curvemix.terms.integrals import Integral
@@ -41,8 +43,9 @@ from curvemix.terms.pointwise import Channel, Pointwise
 from curvemix.terms.random_terms import build_random_terms
 from curvemix.terms.smooths import UNITS
 from curvemix.terms.surfaces import check_places, find_surfaces
-from curvemix.terms.syntax import Expression, Formula, parse, term_name
+from curvemix.terms.syntax import Expression, Formula, Term, parse, term_name
 from curvemix.terms.tree import Node
+from curvemix.terms.units import likely_units
 from curvemix.terms.weighting import Weights, read_weights, with_mean_one
 
 
@@ -68,7 +71,7 @@ def build_design(
     parsed, extras = _split_extras(parse(formula, data.variables, covariates), offset, trials)
     terms = [*parsed.fixed, *(term for bar in parsed.bars for term in bar.terms)]
     expressions = list(dict.fromkeys(expression for term in terms for expression in term))
-    grouping = [*(name for bar in parsed.bars for name in bar.groups), *_names(needs)]
+    grouping = [*(name for bar in parsed.bars for name in bar.groups), *column_names(needs)]
     check_places(parsed.fixed, terms[len(parsed.fixed) :])
     integrated = [e for e in expressions if e.tree.is_call("ff")]
     expressions = [e for e in expressions if e not in integrated]
@@ -120,7 +123,7 @@ def build_design(
             f"is missing, in {name_curves(data, rows[(observed > counts)[rows]])}.",
             DataWarning,
         )
-    requests = {e: Request.of(e, data, rows) for e in integrated}
+    requests = {e: Request.of(e, data, rows, parsed.responses[0]) for e in integrated}
     if lagged := [own for own in requests.values() if own.lag and not own.zero_outside]:
         counts = _known_at_every_lag(lagged, data, rows, parsed.responses, read)
         if (early := rows[counts[rows] == 0]).size:
@@ -128,13 +131,24 @@ def build_design(
         rows = rows[counts[rows] > 0]
         n_unpredictable = int((observed - counts)[rows].sum())
     columns = _used_columns(data, rows, whole, expressions)
+    curves = [n for e in (*integrated, *varying) for n in e.variables if n in data.variables]
+    constant = {e: all(t in parsed.constant for t in terms if e in t) for e in requests}
     integrals = {
-        e: Integral.learn(
-            own, data, rows, columns, all(t in parsed.constant for t in terms if e in t)
-        )
+        e: Integral.learn(own, data, rows, columns, curves, constant[e])
         for e, own in requests.items()
     }
-    groupings = [own for own in (*(bar.groups for bar in parsed.bars), _names(needs)) if own]
+    groupings = [own for own in (*(bar.groups for bar in parsed.bars), column_names(needs)) if own]
+    if integrals:
+        codes, usual = likely_units(data, rows, groupings), [*integrals.values()]
+        concurrent = [n for e in varying for n in e.variables if n in data.variables]
+        evidence = Evidence(data, rows, codes, parsed.responses, columns, concurrent, usual)
+        for e, request in requests.items():
+            crossed = [tuple(k for k in t if k not in varying) for t in parsed.fixed if e in t]
+            with held_warnings():  # the whole design gives them again
+                room = _room(crossed, columns, np.ones(len(rows), bool))
+            integrals[e] = evidence.refined(request, integrals[e], constant[e], room)
+    for integral in integrals.values():
+        integral.warn_if_few()
     smoothed = any(e.tree.is_call("s") for e in expressions)
     units = np.array([Grouping.of(data, own, rows).codes for own in groupings if smoothed])
     coding, x = fit_coding(
@@ -186,17 +200,14 @@ def build_design(
     )
 
 
-def group_codes(design: Design, name: str | Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The group of each used curve, and the groups' labels in order of first appearance.
-
-    Several columns are crossed, with labels such as ``"a:1"``.
-    """
-    names = _names(name)
-    if not names:
-        raise OptionError("Name at least one grouping column.")
-    require_covariates(design.data, names)
-    grouping = Grouping.of(design.data, names, design.rows)
-    return grouping.codes, grouping.levels()
+def _room(terms: Sequence[Term], columns: Mapping[str, Column], counted: np.ndarray) -> int:
+    """How many `counted` curves each of the terms has, also within the levels of its factors."""
+    room = int(counted.sum()) // max(len(terms), 1)
+    for term in terms:
+        fitted = [fit_factor(key, columns, str) for key in term if not key.tree.is_call("ff")]
+        if codes := [values[counted] for factor, values in fitted if factor.levels]:
+            room = min(room, int(pd.DataFrame(np.transpose(codes)).value_counts().min()))
+    return room
 
 
 def _split_extras(
@@ -205,7 +216,7 @@ def _split_extras(
     """Take ``offset(...)`` out of the fixed terms, and list it with the columns given by option."""
 
     def column(name: str) -> Channel:
-        (name,) = _names(name)
+        (name,) = column_names(name)
         return (Expression.of(Node("column", name)),)
 
     offsets = [t for t in parsed.fixed if any(e.tree.is_call("offset") for e in t)]
@@ -219,15 +230,6 @@ def _split_extras(
     if trials is not None:
         extras["trials"] = column(trials)
     return replace(parsed, fixed=fixed), extras
-
-
-def _names(names: object) -> list[str]:
-    listed: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
-    if not all(isinstance(name, str) for name in listed):
-        raise OptionError(
-            f"Give a column's name or a list of names, not this {type(names).__name__}."
-        )
-    return listed
 
 
 def _usable_curves(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from curvemix.errors import DataError, FormulaError, first_few, unknown_name
+from curvemix.errors import DataError, FormulaError, OptionError, first_few, unknown_name
 
 if TYPE_CHECKING:
     from curvemix.data import Curves
@@ -192,3 +192,12 @@ class Grouping:
             old_keys.append(codes)
             new_keys.append(match_levels(read_column(new, name), distinct.tolist()))
         return pd.MultiIndex.from_arrays(old_keys).get_indexer(pd.MultiIndex.from_arrays(new_keys))
+
+
+def column_names(names: object) -> list[str]:
+    listed: list[Any] = list(names) if isinstance(names, list | tuple) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise OptionError(
+            f"Give a column's name or a list of names, not this {type(names).__name__}."
+        )
+    return listed

@@ -100,6 +100,11 @@ class Design:
         return ~np.isin(np.arange(len(self.columns)), [c for s in self.surfaces for c in s.columns])
 
     @property
+    def filled(self) -> bool:
+        """Whether an estimated covariance predicted the gaps of an integrated predictor."""
+        return any(own.gaps for own in self._coding.integrals.values())
+
+    @property
     def curves_read(self) -> tuple[str, ...]:
         """The predictors that are curves: the `channels`, and the variables of ``ff()`` terms."""
         integrated = (own.variable for own in self.surfaces if own.kind != "s")
@@ -159,11 +164,13 @@ class Design:
     def covariances(self) -> dict[str, Gaps | None] | None:
         """Of the integrated predictors that had no gaps, for new curves that have some."""
         data, rows, found = self.data, self.rows, {}
-        for name, own in {own.variable: own for own in self._coding.integrals.values()}.items():
+        integrals = {own.variable: own for own in self._coding.integrals.values()}
+        for name, own in integrals.items():
             if not own.predicted:
                 knots = choose_knots(observed_times(data, name, rows), data.grid is not None)
                 deviations = own.at_knots(data, rows, knots)
-                found[name] = Gaps.learn(knots, deviations, data, rows, self._coding.fitted)
+                others = [other for other in integrals if other != name]
+                found[name] = Gaps.learn(knots, deviations, data, rows, self._coding.fitted, others)
         return found
 
     def without_curves(self) -> Design:

@@ -27,9 +27,11 @@ class Request:
     size: int | None
     zero_outside: bool
     nodes: np.ndarray
+    skipped: np.ndarray
+    """For each step between those, how many times the response has there, beyond one."""
 
     @classmethod
-    def of(cls, term: Expression, data: Curves, rows: np.ndarray) -> Request:
+    def of(cls, term: Expression, data: Curves, rows: np.ndarray, response: str) -> Request:
         tree, keywords = term.tree, dict(term.tree.keywords)
         usage = "Write ff(x), with a variable's name, and optionally k=, lag=(a, b) and outside=0."
         kinds = [node.kind for node in tree.arguments]
@@ -52,7 +54,13 @@ class Request:
         nodes = observed_times(data, variable, rows)
         if lag:
             _check_lag(term, lag, nodes, data)
-        return cls(term.name, variable, lag, size, "outside" in given, nodes)
+        skipped = _skipped(data, rows, nodes, response)
+        return cls(term.name, variable, lag, size, "outside" in given, nodes, skipped)
+
+    @property
+    def distinct(self) -> int:
+        """How many of the predictor's times the integral spans."""
+        return int(np.sum(self.nodes - self.nodes[0] <= np.ptp(self.lag or self.nodes)))
 
     def knows(self, t: np.ndarray) -> np.ndarray:
         """Mask of the response's times at which the predictor is known at every lag."""
@@ -72,13 +80,17 @@ def known_window(
 
 def observed_times(data: Curves, variable: str, rows: np.ndarray) -> np.ndarray:
     """The predictor's own grid, or an even one over its times."""
+    if len(times := _times(data, variable, rows)) < 2:
+        raise DataError(f"{variable!r} is observed at one time only. Make it a covariate.")
+    return times
+
+
+def _times(data: Curves, variable: str, rows: np.ndarray) -> np.ndarray:
     seen = []
     for _, t, (values,) in data.blocks(variable, rows):
         observed = ~np.isnan(values)
         seen.append(t[observed.any(axis=0)] if t.ndim == 1 else t[observed])
     times = np.unique(np.concatenate(seen))
-    if len(times) < 2:
-        raise DataError(f"{variable!r} is observed at one time only. Make it a covariate.")
     if data.grid is not None:
         return times
     most = fine_size(data)
@@ -88,6 +100,13 @@ def observed_times(data: Curves, variable: str, rows: np.ndarray) -> np.ndarray:
 def fine_size(data: Curves) -> int:
     """The size of an even grid that is finer than curves at their own times."""
     return max(2 * int(np.median(data.lengths)), len(even_grid(0, 1)))
+
+
+def _skipped(data: Curves, rows: np.ndarray, nodes: np.ndarray, response: str) -> np.ndarray:
+    if len(nodes) == (fine_size(data) if data.grid is None else len(data.grid)):
+        return np.zeros(len(nodes) - 1)
+    times = _times(data, response, rows)
+    return np.maximum(np.diff(np.searchsorted(times, nodes)) - 1, 0)
 
 
 def _check_lag(term: Expression, lag: tuple[float, float], nodes: np.ndarray, data: Curves) -> None:

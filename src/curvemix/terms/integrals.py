@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from curvemix.data import Curves
 from curvemix.errors import DataError, FitWarning, FormulaError, unknown_name, warn
-from curvemix.linalg.bases import Hats, SplineBasis, Subspace
+from curvemix.linalg.bases import Basis, Hats, SplineBasis, Subspace
 from curvemix.linalg.batched import placed
 from curvemix.linalg.grids import even_grid, evenly_chosen, trapezoid_weights
 from curvemix.linalg.knots import subdivided
@@ -19,8 +19,11 @@ from curvemix.terms.gaps import Gaps, at_knots, choose_knots, joined
 from curvemix.terms.integral_request import Request, fine_size, known_window
 from curvemix.terms.smooths import CURVES_PER_FUNCTION, MOST_FUNCTIONS
 
-# The directions that hold this share of the predictor's variation count as identified.
-_IDENTIFIED = 0.999
+# An ff() term starts without the directions that together hold this share of the variation. With
+# them, the bands of smooth predictors were 25 times as wide.
+_FAINT = 0.001
+# A direction with this share of the largest variance holds only the rounding of a file's digits.
+ROUNDED_AWAY = 1e-8
 # With fewer, Scheipl and Greven (2016) found that the surface depends on the constraint chosen.
 FEW_DIRECTIONS = 4
 # A surface over lags costs a pass over the curves for each pair of its functions.
@@ -29,8 +32,17 @@ _LAG_FUNCTIONS, _KERNEL_FUNCTIONS = 6, 12
 _SAMPLE = 300
 # Enough for BLAS, and few beside the lags of a long curve.
 _TIMES_AT_ONCE = 48
-# Bands lost coverage with a quarter of the times, and a correlation of 0.6 between neighbours.
-_COARSE_SHARE, _SMOOTH_CORRELATION = 1 / 3, 0.9
+# With 200 curves, bands failed when a tenth of the variation was unrecorded. Ten times as many
+# curves would show a third of that.
+_MOST_UNRECORDED = 0.02
+
+FILLED = "Gaps in {} were filled by their best linear predictions (Yao et al. 2005)."
+COARSE = (
+    "{0!r} is recorded at only {1} times, and changes much between them, where the response is "
+    "recorded. No curve shows what it does there, so the surface of {2} has no intervals, and its "
+    "estimate may be too flat or misshapen. Its test and predictions hold. For the effect of {0!r} "
+    "as recorded, resample the curves to its times."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +60,8 @@ class Integral:
     """None if the fitted curves had none."""
     zero_outside: bool = False
     """Whether the user has declared the predictor zero before and after its record."""
+    coarse: bool = False
+    """Whether it changes much between its times, where the response is recorded."""
 
     @classmethod
     def learn(
@@ -56,38 +70,53 @@ class Integral:
         data: Curves,
         rows: np.ndarray,
         covariates: Mapping[str, Column],
+        curves: Sequence[str],
         constant: bool,
     ) -> Integral:
-        """Keep the combinations of some splines that the curves `rows` can tell apart."""
+        """With as many splines as the term asks for, or as the curves `rows` usually afford."""
         nodes, lag = term.nodes, term.lag
-        domain = lag or (nodes[0], nodes[-1])
         most = min(MOST_FUNCTIONS, len(rows) // CURVES_PER_FUNCTION)
         unread = cls(term.variable, nodes, np.zeros(len(nodes)), lag, _orthonormal(term, 4))
-        whole = replace(unread, zero_outside=term.zero_outside).read(data, rows, nodes, covariates)
+        whole = replace(unread, zero_outside=term.zero_outside)
+        whole = whole.read(data, rows, nodes, covariates, curves)
         sample = evenly_chosen(rows, _SAMPLE)
-        spacing = _Spacing.of(whole, data.select(term.variable).subset(sample))
         if lag:
             usual = _KERNEL_FUNCTIONS if constant else _LAG_FUNCTIONS
             # Brief events resolve a sharp kernel, which too few splines would blur.
-            wanted = int(np.clip(np.ptp(lag) / spacing.memory, usual, 2 * usual))
+            memory = _memory(whole, data.select(term.variable).subset(sample))
+            wanted = int(np.clip(np.ptp(lag) / memory, usual, 2 * usual))
             most = wanted if constant else min(most, wanted)
-        seen = int(np.count_nonzero(nodes - nodes[0] <= np.ptp(domain)))
-        every = _orthonormal(term, term.size or max(min(most, seen), 4))
-        whole = replace(whole, functions=every)
-        if lag:
-            at = whole.computed_at(data)
-            columns = whole.over_lags(whole.stacked(data, sample), at[term.knows(at)])
-            columns = np.moveaxis(columns, 0, -1)
+        size = term.size or max(min(most, term.distinct), 4)
+        whole = whole.with_splines(term, size, data, rows, _FAINT)
+        if coarse := _unrecorded(term, whole, data, sample) > _MOST_UNRECORDED:
+            warn(COARSE.format(term.variable, len(nodes), term.name), FitWarning)
+        return replace(whole, coarse=coarse)
+
+    def with_splines(
+        self, term: Request, size: int, data: Curves, rows: np.ndarray, faint: float = 0
+    ) -> Integral:
+        """With the combinations of `size` splines that the curves `rows` can tell apart."""
+        whole = replace(self, functions=(every := _orthonormal(term, size)))
+        if self.lag:
+            at, values = self.computed_at(data), self.stacked(data, evenly_chosen(rows, _SAMPLE))
+            columns = np.moveaxis(whole.over_lags(values, at[term.knows(at)]), 0, -1)
         else:
             columns = whole.scalars(data, rows)
-        kept = every.matrix @ _identified(term, columns)
-        spacing.warn_if_coarse(term)
-        return replace(whole, functions=Subspace(every.parent, kept, str(every.parent)))
+        kept = every.matrix @ identified(term.variable, columns, faint=faint)
+        return replace(self, functions=Subspace(every.parent, kept, str(every.parent)))
 
     def read(
-        self, data: Curves, rows: np.ndarray, times: np.ndarray, covariates: Mapping[str, Column]
+        self,
+        data: Curves,
+        rows: np.ndarray,
+        times: np.ndarray,
+        covariates: Mapping[str, Column],
+        curves: Sequence[str],
     ) -> Integral:
-        """With the mean of the curves `rows`, and a model for any gaps among their `times`."""
+        """With the mean of the curves `rows`, and a model for any gaps among their `times`.
+
+        The `covariates` and `curves` are the model's predictors.
+        """
         total = np.sum([values.sum(axis=0) for _, values in self.filled(data, rows)], axis=0)
         whole = replace(self, mean=total / len(rows))
         if data.grid is not None and data.observed_counts(self.variable)[rows].min() == len(times):
@@ -103,7 +132,17 @@ class Integral:
         lost = np.isnan(deviations)
         if (lost == lost.all(axis=0)).all():
             return whole
-        return replace(whole, gaps=Gaps.learn(knots, deviations, data, rows, covariates))
+        others = [name for name in curves if name != self.variable]
+        return replace(whole, gaps=Gaps.learn(knots, deviations, data, rows, covariates, others))
+
+    def warn_if_few(self) -> None:
+        if (size := self.functions.size) < FEW_DIRECTIONS:
+            warn(
+                f"The curves of {self.variable!r} vary in only {size} of their directions, so the "
+                "data identify little of their effect. The estimate and its band are for the part "
+                "that they do identify: trust the test and the predictions, and not the shape.",
+                FitWarning,
+            )
 
     def at_knots(self, data: Curves, rows: np.ndarray, knots: np.ndarray) -> np.ndarray:
         """(curve, knot) deviations from the mean; NaN in gaps."""
@@ -226,71 +265,57 @@ class Integral:
             yield part, self.mean + joined(t, deviations, nodes)
 
 
-@dataclass(frozen=True)
-class _Spacing:
-    """How closely a predictor's curves are observed, beside how fast they change."""
+def _memory(integral: Integral, sample: Curves) -> float:
+    """The time that holds one independent value, as for a first-order autoregression."""
+    nodes, (curve, t), x = integral.nodes, sample.points(), sample.flat(integral.variable)
+    curve, t, x = (own[~np.isnan(x)] for own in (curve, t, x))
+    x, pairs = x - np.interp(t, nodes, integral.mean), np.flatnonzero(np.diff(curve) == 0)
+    before, after = x[pairs], x[pairs + 1]
+    scale = (before @ before) * (after @ after)
+    step = np.mean(np.diff(t)[pairs]) if len(pairs) else np.ptp(nodes)
+    squared = min((before @ after) ** 2 / scale, 1 - 1e-12) if scale else 0.0
+    return float(step * (1 + squared) / (1 - squared))
 
-    step: float
-    correlation: float
-    """Between a curve's successive deviations from the mean."""
-    points: float
-    """That a curve has of any variable, within the predictor's record."""
 
-    @classmethod
-    def of(cls, integral: Integral, sample: Curves) -> _Spacing:
-        nodes, (curve, t), x = integral.nodes, sample.points(), sample.flat(integral.variable)
-        points = np.count_nonzero((t >= nodes[0]) & (t <= nodes[-1])) / len(sample)
-        curve, t, x = (own[~np.isnan(x)] for own in (curve, t, x))
-        x, pairs = x - np.interp(t, nodes, integral.mean), np.flatnonzero(np.diff(curve) == 0)
-        before, after = x[pairs], x[pairs + 1]
-        scale = np.sqrt((before @ before) * (after @ after))
-        step = np.mean(np.diff(t)[pairs]) if len(pairs) else np.ptp(nodes)
-        return cls(float(step), float(before @ after / scale) if scale else 0.0, float(points))
+def _unrecorded(term: Request, integral: Integral, data: Curves, rows: np.ndarray) -> float:
+    """The share of the predictor's variance that is unseen at the response's times."""
+    if not term.skipped.any():
+        return 0.0
+    values = integral.stacked(data, rows)
+    changes = np.diff(values).var(axis=0) / (2 * values.var(axis=0).mean())
+    return float(term.skipped @ changes / (len(term.nodes) + term.skipped.sum()))
 
-    @property
-    def memory(self) -> float:
-        """The time that holds one independent value, as for a first-order autoregression."""
-        squared = min(self.correlation**2, 1 - 1e-12)
-        return self.step * (1 + squared) / (1 - squared)
 
-    def warn_if_coarse(self, term: Request) -> None:
-        if len(term.nodes) < _COARSE_SHARE * self.points and self.correlation < _SMOOTH_CORRELATION:
-            warn(
-                f"{term.variable!r} is recorded at the same {len(term.nodes)} times in every "
-                f"curve, and changes much between them (successive values correlate "
-                f"{self.correlation:.2f}). No curve shows what it does there, so the surface of "
-                f"{term.name} may be too flat or misshapen. Trust its predictions, and not its "
-                "shape.",
-                FitWarning,
-            )
+def splines_of(term: Request, size: int) -> Basis:
+    first, last = term.lag or (term.nodes[0], term.nodes[-1])
+    return SplineBasis(first, last, size)
 
 
 def _orthonormal(term: Request, size: int) -> Subspace:
-    nodes = term.nodes
-    first, last = term.lag or (nodes[0], nodes[-1])
-    splines = SplineBasis(first, last, size)
+    nodes, splines = term.nodes, splines_of(term, size)
     grid = even_grid(*term.lag) if term.lag else subdivided(nodes, np.ptp(nodes) / (2 * size))
     root = np.linalg.cholesky(splines.grams(grid, trapezoid_weights(grid)[None])[0])
     return Subspace(splines, np.linalg.inv(root).T, str(splines))
 
 
-def _identified(term: Request, columns: np.ndarray) -> np.ndarray:
-    """(function, direction) the principal directions of the columns, as far as they matter."""
+def identified(
+    name: str, columns: np.ndarray, others: np.ndarray | None = None, faint: float = 0
+) -> np.ndarray:
+    """(function, direction) the principal directions of what `others` leave of the columns.
+
+    The last ones are dropped, as far as they hold the share `faint` of the variance.
+    """
     centred = (columns - columns.mean(axis=0)).reshape(-1, columns.shape[-1])
+    if others is not None:
+        span = np.linalg.qr(others)[0]
+        centred -= span @ (span.T @ centred)
     values, axes = np.linalg.eigh(centred.T @ centred)
     if values[-1] <= 1e-20 * np.vdot(columns, columns):
         raise FormulaError(
-            f"{term.variable!r} is the same in every curve, so {term.name} cannot be told from "
-            "the intercept. Remove it.",
+            f"The curves of {name!r} do not differ beyond what the intercept and the covariates "
+            "explain, so their effect cannot be estimated. Remove that term.",
             code="aliased_terms",
         )
-    size = np.count_nonzero(np.cumsum(values) > (1 - _IDENTIFIED) * values.sum())
-    if size < FEW_DIRECTIONS:
-        warn(
-            f"The curves of {term.variable!r} vary in only {size} of their directions, so the "
-            f"data identify little of the surface of {term.name}. Its estimate is the part "
-            "that they do identify: trust its predictions, and not its shape.",
-            FitWarning,
-        )
+    size = np.sum((values > ROUNDED_AWAY * values[-1]) & (values.cumsum() > faint * values.sum()))
     axes = axes[:, ::-1][:, :size]
     return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(size)])

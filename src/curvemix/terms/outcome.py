@@ -11,11 +11,12 @@ import pandas as pd
 
 from curvemix.data import Curves
 from curvemix.errors import DataError, FormulaError, held_warnings, unknown_name
-from curvemix.terms.build import _names, _split_extras, _usable_curves, _used_columns
+from curvemix.terms.build import _room, _split_extras, _usable_curves, _used_columns
 from curvemix.terms.coding import fit_coding
 from curvemix.terms.columns import (
     Column,
     check_finite,
+    column_names,
     conform,
     name_curves,
     read_column,
@@ -43,6 +44,8 @@ class Predictor:
     """(n_used, q) columns of the scalar terms, with an intercept."""
     columns: Mapping[str, Column]
     """The covariates that those terms read."""
+    curves: Sequence[str]
+    """All the model's curve predictors."""
     room: int
     """How many functions the curves can afford it."""
 
@@ -102,7 +105,7 @@ def build_outcome_design(
     keys = list(dict.fromkeys(key for term in terms for key in term))
     curves = [key for key in keys if key.tree.is_call("ff")]
     scalars = [key for key in keys if key not in curves] + [key for (key,) in extras.values()]
-    names = [outcome, *(name for key in scalars for name in key.variables), *_names(needs)]
+    names = [outcome, *(name for key in scalars for name in key.variables), *column_names(needs)]
     require_covariates(data, names)
     counts = {}
     for key in curves:
@@ -121,10 +124,12 @@ def build_outcome_design(
     plain = list(dict.fromkeys(plain))
     with held_warnings():  # the whole design gives them again
         covariates = fit_coding([plain], columns, len(rows), where, "the covariates")[1]
-        counted = _separate_outcomes(data.covariates.iloc[rows], outcome, _names(needs))
-        room = _room([term for term in terms if set(term) & set(curves)], columns, counted)
+        counted = _separate_outcomes(data.covariates.iloc[rows], outcome, column_names(needs))
+        # Two outcomes for each function.
+        room = _room([term for term in terms if set(term) & set(curves)], columns, counted) // 2
     integrals = {
-        key: learn(Predictor(key.name, data, rows, covariates, columns, room)) for key in curves
+        key: learn(Predictor(key.name, data, rows, covariates, columns, [*counts], room))
+        for key in curves
     }
     given = {key: (own, own.scalars(data, rows)) for key, own in integrals.items()}
     coding, x = fit_coding([terms], columns, len(rows), where, "the terms", given)
@@ -205,13 +210,3 @@ def _separate_outcomes(table: pd.DataFrame, outcome: str, units: list[str]) -> n
     if units and table.duplicated(units).equals(repeated := table.duplicated([*units, outcome])):
         return ~repeated.to_numpy()
     return np.ones(len(table), bool)
-
-
-def _room(terms: Sequence[Term], columns: Mapping[str, Column], counted: np.ndarray) -> int:
-    """Two outcomes for each function, also within the levels that have their own coefficient."""
-    room = int(counted.sum()) // max(len(terms), 1)
-    for term in terms:
-        fitted = [fit_factor(key, columns, str) for key in term if not key.tree.is_call("ff")]
-        if codes := [values[counted] for factor, values in fitted if factor.levels]:
-            room = min(room, int(pd.DataFrame(np.transpose(codes)).value_counts().min()))
-    return room // 2

@@ -14,7 +14,7 @@ from curvemix.data import Curves
 from curvemix.errors import ModelError, OptionError, first_few
 from curvemix.linalg.chunks import map_chunks
 from curvemix.linalg.regressors import Points
-from curvemix.terms.build import group_codes
+from curvemix.terms.columns import Grouping, column_names, require_covariates
 from curvemix.terms.design import Design, Extras
 
 _WHO = (
@@ -85,6 +85,26 @@ def _units(design: Design, cluster: str | Sequence[str] | bool | None, option: s
 def unit_column(data: Curves) -> str | None:
     """The column that names the participants, if one clearly does."""
     return _outermost(_candidates(data, slice(None)))
+
+
+def group_codes(design: Design, name: str | Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The group of each used curve, and the groups' labels in order of first appearance.
+
+    Several columns are crossed, with labels such as ``"a:1"``.
+    """
+    names = column_names(name)
+    if not names:
+        raise OptionError("Name at least one grouping column.")
+    require_covariates(design.data, names)
+    grouping = Grouping.of(design.data, names, design.rows)
+    return grouping.codes, grouping.levels()
+
+
+def likely_units(data: Curves, rows: np.ndarray, groupings: Sequence[Sequence[str]]) -> np.ndarray:
+    """Before there is a design: codes of the coarsest grouping, any participants, or curves."""
+    codes = [Grouping.of(data, own, rows).codes for own in groupings]
+    codes = codes or [own - own.min() for own in _candidates(data, rows).values()]
+    return min(codes, key=np.max, default=np.arange(len(rows)))
 
 
 def _participants(design: Design, option: str) -> str | None:

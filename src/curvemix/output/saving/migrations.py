@@ -35,8 +35,12 @@ def _from_1(records: Records) -> None:
 
 
 _ADDED_IN_3: dict[str, dict[str, object]] = {
-    "same_time_fit": {"gaps": {"tuple": [0, 0]}},
     "sampling": {"raw_skewness": True},
+    "gap_model": {"companions": {"map": []}},
+    "scalar_fit": {"rivals": {"tuple": []}},
+    "scalar_light_fit": {"pulls": None},
+    **{kind: {"coarse": False} for kind in ("integral", "predicted_integral")},
+    "same_time_fit": {"gaps": {"tuple": [0, 0]}},
     "warped_channel": {"spreads": None},
 }
 

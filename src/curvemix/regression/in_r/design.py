@@ -21,6 +21,7 @@ from curvemix.regression.problem import Problem
 from curvemix.regression.results.surfaces import nonlinear_part, surface_terms
 from curvemix.terms import Design, Units
 from curvemix.terms.coding import Coding
+from curvemix.terms.gaps import affordable
 from curvemix.terms.integrals import Integral
 from curvemix.terms.syntax import Expression, parse_right_side
 from curvemix.terms.tree import Node
@@ -238,7 +239,9 @@ def gaps_for_r(integral: Integral, design: Design) -> dict[str, Any] | None:
     if (gaps := integral.gaps) is None:
         return None
     covariates = gaps.covariates(design.data, design.rows)
-    return {"knots": gaps.knots, "covariance": gaps.covariance, "covariates": covariates}
+    values = np.hstack([covariates, integral.at_knots(design.data, design.rows, gaps.knots)])
+    given = {"knots": gaps.knots, "covariance": gaps.covariance, "covariates": covariates}
+    return given | {"read": affordable(values) + 1}
 
 
 def _bends(design: Design, term: str) -> dict[str, Any]:

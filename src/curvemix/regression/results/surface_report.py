@@ -20,8 +20,9 @@ from curvemix.plotting.style import Colors, Where
 from curvemix.regression.model import RegressionModel
 from curvemix.regression.results.estimates import Estimates
 from curvemix.regression.results.figures import MOST_CHANNEL_PANELS, excluding_zero
-from curvemix.regression.results.surfaces import is_constant, surface_terms, surfaces_of
-from curvemix.terms.surfaces import Surface
+from curvemix.regression.results.surfaces import is_coarse, is_constant, surface_terms, surfaces_of
+from curvemix.terms.integrals import COARSE, FILLED
+from curvemix.terms.surfaces import Surface, integral_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,14 +94,17 @@ def surface_sections(fit: Estimates) -> list[Section]:
     """Each surface's range and flexibility."""
     rows, notes = [], {}
     for channel, model in fit._models.items():
-        for surface in model.problem.design.surfaces:
+        for surface in (design := model.problem.design).surfaces:
             count, (low, high) = len(surface.columns), surface.domain
             rows.append(
                 fit._labels(surface.name, channel)
                 | {"over": f"{surface.axis} from {low:.4g} to {high:.4g}", "functions": count}
                 | {"edf": model.fit.edf[surface.columns].sum().round(1)}
             )
-            if count < surface.size:
+            if is_coarse(design, surface):
+                times = len(integral_of(design._coding, surface).nodes)
+                notes[surface.term] = COARSE.format(surface.variable, times, surface.term)
+            elif count < surface.size:
                 notes[surface.term] = (
                     f"The curves of {surface.variable} identify {count} of the {surface.size} "
                     f"functions of {surface.term}, and the surface is the part along those."
@@ -126,9 +130,7 @@ def surface_sentences(model: RegressionModel) -> list[str]:
     for integral in model.problem.design._coding.integrals.values():
         name = integral.variable
         if integral.predicted:
-            sentences[f"gaps in {name}"] = (
-                f"Gaps in {name} were filled by their best linear predictions (Yao et al. 2005)."
-            )
+            sentences[f"gaps in {name}"] = FILLED.format(name)
         if integral.lag and integral.zero_outside:
             sentences[f"outside {name}"] = f"Outside its record, {name} was taken to be zero."
     smoothed = (

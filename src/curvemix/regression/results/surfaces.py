@@ -16,6 +16,9 @@ from curvemix.terms.surfaces import Surface, integral_of
 
 # Each twentieth of the range.
 _POINTS = 21
+_UNCLAIMED = {"df": 1.0, "p_value": 1.0, "estimable": False}
+_UNCLAIMED |= {"se": np.inf, "upper": np.inf, "band_upper": np.inf}
+_UNCLAIMED |= {"lower": -np.inf, "band_lower": -np.inf}
 
 
 def surface_terms(design: Design, kind: str | None = None) -> list[str]:
@@ -62,6 +65,8 @@ def surface_table(
             family += _curves(model, surface, labels, _points(surface, s, whole))
             alongs += [] if s is None else _curves(model, surface, labels, whole)
     table = curve_table([[*family, *alongs]], t, level).iloc[: len(family) * len(t)]
+    if is_coarse(model.problem.design, surface):
+        table = table.assign(**_UNCLAIMED)
     names = [name for name in table if name not in ("t", "s")]
     first = len(labels)
     if surface.kind != "lag":
@@ -78,6 +83,10 @@ def surface_table(
 
 def is_constant(design: Design, surface: Surface) -> bool:
     return bool(design.constant[surface.columns[0]])
+
+
+def is_coarse(design: Design, surface: Surface) -> bool:
+    return surface.kind != "s" and integral_of(design._coding, surface).coarse
 
 
 def named_edf(design: Design, edf: np.ndarray) -> pd.Series:
