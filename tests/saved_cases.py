@@ -92,12 +92,14 @@ _BY_DATA = {
         "mfpca": _case(cm.mfpca, "y ~ condition", group="subject", n_components=2),
         "components_bootstrap": lambda _: fitted("mfpca").bootstrap(3),
         "factor_model": _case(cm.factor_model, "y + x", prior=cm.GaussianPrior(5, 2), **_SAMPLER),
+        "factor_learned": _case(cm.factor_model, "y", **_SAMPLER),
         "power": lambda _: cm.power(fitted("fosr"), "condition", n=[8], studies=20),
     },
     "single": {
         "fosr_surfaces": _case(cm.fosr, "y ~ s(age, k=4) + ff(x, k=4)", basis=cm.Wavelet(8)),
         "cross_validation": lambda _: cm.cross_validate(fitted("kernel"), folds=3),
         "kernel": _case(cm.concurrent, "y ~ x", method="kernel"),
+        "sofr_peaks": _case(cm.sofr, "age ~ x"),
     },
     "thinning": {
         "fosr_compared": _compared,
