@@ -99,6 +99,22 @@ def test_a_thin_end_is_counted_named_and_shaded(method):
         assert "Too few units" in [text.get_text() for text in found.plot(kind).legends[0].texts]
 
 
+def test_times_that_no_curve_reaches_are_marked():
+    random, t = np.random.default_rng(0), np.arange(20.0)
+    y, z = random.normal(size=(2, 40, 1)) + 0.2 * random.normal(size=(2, 40, 20))
+    y[:, :10] = z[:, 10:] = np.nan
+    data = cm.Curves.from_arrays({"y": y, "z": z}, t)
+    found = cm.fpca("z", data)
+    assert list(found.table()["units"]) == [40] * 10 + [0] * 10
+    assert "as few as 0, reach t = 10 to 19." in " ".join(found.summary().split())
+    with pytest.warns(cm.FitWarning, match="not mixed"):
+        both = cm.factor_model("y + z", data, chains=2, draws=20, warmup=20)
+    table = both.table([3, 15])
+    assert list(table["units"]) == [0, 40, 40, 0] * 2 + [0, 0]
+    assert list(np.isfinite(table["upper"])) == list(table["units"] > 0)
+    both.plot()
+
+
 def test_participants_are_counted_and_sparse_curves_are_not_thin():
     table = two_components(np.random.default_rng(0).random((120, 5)), 30, 1)
     found = cm.mfpca("y", curves(table), group="subject")

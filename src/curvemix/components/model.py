@@ -67,11 +67,11 @@ class Inputs:
 
     @cached_property
     def ends(self) -> tuple[np.ndarray, ...]:
-        return (unit_ends(self.blocks(), self.units, self.time_counts[0]),)
+        return (unit_ends(self.blocks(), self.units, self.time_counts[0], self.design.data.domain),)
 
     @property
     def reach(self) -> Reach:
-        return Reach(self.ends)
+        return Reach(self.ends, self.design.data.domain)
 
     def level(self) -> float:
         """A value near the response, which keeps a large offset out of sums of squares."""

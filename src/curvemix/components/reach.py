@@ -18,7 +18,9 @@ from curvemix.regression.results.curve_test import stretches_in_words
 _BORROWED_DF = 2
 
 
-def unit_ends(blocks: Iterable[Block], units: np.ndarray, times: np.ndarray) -> np.ndarray:
+def unit_ends(
+    blocks: Iterable[Block], units: np.ndarray, times: np.ndarray, domain: tuple[float, float]
+) -> np.ndarray:
     """(2, unit seen) sorted starts and sorted stops, given all the distinct observed `times`.
 
     A curve that skips times reaches about one of its gaps beyond its first and last point.
@@ -33,7 +35,7 @@ def unit_ends(blocks: Iterable[Block], units: np.ndarray, times: np.ndarray) -> 
         margin = (last - first) * (1 / counts[counts > 0] - 1 / possible)
         np.minimum.at(starts, units[rows][counts > 0], first - margin)
         np.maximum.at(stops, units[rows][counts > 0], last + margin)
-    return np.sort(np.array([starts, stops])[:, starts <= stops].clip(times[0], times[-1]))
+    return np.sort(np.array([starts, stops])[:, starts <= stops].clip(*domain))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,8 @@ class Reach:
 
     ends: tuple[np.ndarray, ...]
     """For each channel, those of `unit_ends`. Files before format 3 have none, and mark nothing."""
+    domain: tuple[float, float] = (-np.inf, np.inf)
+    """Of the data, which may have times at which a channel was never observed."""
 
     @property
     def least(self) -> int:
@@ -49,10 +53,9 @@ class Reach:
         return int(min(UNITS_PER_SPAN, np.ceil(self.count / 2)))
 
     def units(self, t: np.ndarray) -> np.ndarray:
-        """Their number. Beyond the data it is that at the nearer end."""
-        counts = []
+        """Their number. Beyond the domain it is that at the nearer end."""
+        counts, inside = [], t.clip(*self.domain)
         for starts, stops in self.ends:
-            inside = t.clip(starts[0], stops[-1])
             counts.append(np.searchsorted(starts, inside, "right") - np.searchsorted(stops, inside))
         return np.min(counts, axis=0) if counts else np.full(t.shape, np.inf)
 

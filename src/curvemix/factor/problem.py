@@ -53,12 +53,13 @@ class Problem:
         design, found = self.design, []
         for name in design.responses:
             times = np.unique(design.observed_points(name)[1])
-            found.append(unit_ends(design.data.blocks(name, design.rows), self.units.codes, times))
+            blocks = design.data.blocks(name, design.rows)
+            found.append(unit_ends(blocks, self.units.codes, times, design.data.domain))
         return tuple(found)
 
     def reach(self, channels: Sequence[str]) -> Reach:
         named = zip(self.design.responses, self.ends, strict=False)
-        return Reach(tuple(own for name, own in named if name in channels))
+        return Reach(tuple(own for name, own in named if name in channels), self.design.data.domain)
 
     def sums_of(self, new: Curves, x: np.ndarray, groups: np.ndarray | None) -> Sums:
         """The sums of other curves, whose design is `x`. They may lack whole channels."""
