@@ -83,7 +83,8 @@ def repeat_first_stage(mixed: MixedFit) -> None:
         if isinstance(mixed, SameTimeFit):
             again = fit_same_time(start, structure.options, "robust")
         else:
-            again = fit_mixed(start, structure.options, "robust" if structure.filled else "model")
+            robust = structure.filled or structure.refitted(start)
+            again = fit_mixed(start, structure.options, "robust" if robust else "model")
     assert again.mixed is not None
     check_reproduced(saved.inverse, again.mixed.evaluation.inverse)
     fit = Evaluation(again.mixed.likelihood, saved.roots, saved.memory)

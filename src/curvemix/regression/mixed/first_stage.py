@@ -50,7 +50,8 @@ class MixedFit:
     enlarge: Callable[[np.ndarray], np.ndarray] = np.asarray
     """Corrects (n, p, K) deviations of the coefficients for filled gaps."""
     weighted: np.ndarray | None = None
-    """With weights for participants, the coefficients of their equations, less the `pilot`."""
+    """The coefficients less the `pilot`, if their equations are not weighted as the likelihood's:
+    with weights for participants, or for a family's curve predictors within each time only."""
 
     @property
     def likelihood(self) -> Likelihood:

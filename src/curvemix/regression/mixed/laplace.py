@@ -37,14 +37,14 @@ from curvemix.regression.mixed.working import WorkingPart
 from curvemix.regression.problem import Problem
 
 # Limits on effort, far above what a converging fit needs.
-_MAX_PASSES = 200
+MAX_PASSES = 200
 _MAX_RESTARTS = 4
 # Of the weighted sum of squared changes in the link, which is on the scale of the criterion.
 _TOLERANCE = 1e-5
 # Passes that creep, as under separation, settle for 0.03 standard errors after this many.
 _PATIENCE, _COARSE = 40, 1e-3
 # On the link scale. A longer step leaves the region where the weights hold.
-_LONGEST_STEP = 3.0
+LONGEST_STEP = 3.0
 # The gain in the criterion for which the passes begin again from another covariance.
 _WORTHWHILE = 2e-4
 # A mean square of the working response above this would mislead the first guess. Each
@@ -79,7 +79,7 @@ def fit_laplace(
     point, covariance, change, share, start = None, None, np.inf, 1.0, tick.done
     found: tuple[Problem, Likelihood, Point, OptimiserRecord] | None = None
     restarts, probes = 0, joint.evaluate(evenly_chosen(problem.times, 2 * joint.size))
-    for passes in range(1, _MAX_PASSES + 1):
+    for passes in range(1, MAX_PASSES + 1):
         problem = replace(problem, own_curves=(joint, structure.by_channel(curves)))
         part = _working(problem, structure, covariance)
         likelihood = Likelihood([part], equations.n_points, hidden, False, penalty, emphasis)
@@ -95,7 +95,7 @@ def fit_laplace(
         if family.shape_name and covariance is not None:
             family, gain = _dispersion_step(problem, structure, posterior, covariance)
         previous, change = change, float(size) + gain
-        tolerance = _TOLERANCE if passes < _PATIENCE else _COARSE
+        tolerance = tolerance_after(passes)
         if change < tolerance and covariance is not None:
             record = OptimiserRecord(
                 _LAPLACE if exact else QUASI_LIKELIHOOD,
@@ -121,22 +121,30 @@ def fit_laplace(
                 return found
             point, change = rival, np.inf
             continue
-        # Shorten the steps while they overshoot, and any that would move a curve very far.
-        share = max(share / 2, 0.2) if change > previous else min(1.5 * share, 1.0)
+        share = next_share(share, change > previous)
         # The weights are exponential in the link, so its largest move matters, not its mean.
         length = np.abs(step.reshape(len(step), -1, joint.size) @ probes.T).max(axis=(1, 2))[
             :, None
         ]
-        curves = curves + share * step * np.minimum(1, _LONGEST_STEP / (length + 1e-300))
+        curves = curves + share * step * np.minimum(1, LONGEST_STEP / (length + 1e-300))
         problem, spread = replace(problem, family=family), part.random_covariance(point.fit)
         covariance = spread if covariance is None else covariance + share * (spread - covariance)
     if found is not None:
         return found
     raise ConvergenceError(
-        f"The fit did not converge in {_MAX_PASSES} passes. Use fewer random terms, a smaller "
+        f"The fit did not converge in {MAX_PASSES} passes. Use fewer random terms, a smaller "
         "random_basis, residual='white', or fosr with cluster=.",
         code="not_converged",
     )
+
+
+def tolerance_after(passes: int) -> float:
+    return _TOLERANCE if passes < _PATIENCE else _COARSE
+
+
+def next_share(share: float, overshot: bool) -> float:
+    """How much of a step to take: less while the steps overshoot."""
+    return max(share / 2, 0.2) if overshot else min(1.5 * share, 1.0)
 
 
 def _dispersion_step(

@@ -16,14 +16,13 @@ import numpy as np
 from curvemix.errors import ModelError, OptionError
 from curvemix.inference.infer import Sample
 from curvemix.inference.jackknife import Information
-from curvemix.linalg.bases import Bins, Hats
+from curvemix.linalg.bases import Hats
 from curvemix.linalg.batched import summing_matrix
 from curvemix.linalg.mode_blocks import multiply
 from curvemix.linalg.penalised_reml import NormalEquations, Smooth, fit_lightly, fit_penalised
-from curvemix.linalg.resolution import count_bins
 from curvemix.progress import Progress
 from curvemix.regression.influence import check_units, sum_by_unit
-from curvemix.regression.mixed.cells import cell_likelihood, read_cells
+from curvemix.regression.mixed.cells import cell_likelihood, in_modes, read_cells, time_cells
 from curvemix.regression.mixed.dropout import Completion
 from curvemix.regression.mixed.optimise import minimise
 from curvemix.regression.mixed.same_time_fit import SameTimeFit
@@ -36,8 +35,6 @@ from curvemix.terms import Units
 
 # Of the criterion.
 TOLERANCE = 1e-6
-# A cell with fewer points cannot support its own regression.
-_POINTS_PER_COLUMN = 8
 
 
 def fit_same_time(problem: Problem, options: RandomOptions, errors: str) -> RegressionModel:
@@ -46,7 +43,7 @@ def fit_same_time(problem: Problem, options: RandomOptions, errors: str) -> Regr
     given = replace(problem, common_basis=None)
     problem = unweighted(given)
     structure = build_structure(problem, replace(options, residual="white"))
-    plain, cells = fit_penalised(problem.equations, problem.smoothing), _cells(problem)
+    plain, cells = fit_penalised(problem.equations, problem.smoothing), time_cells(problem)
     part, centres = read_cells(problem, structure, plain.coefficients, cells, single=False)
     templates = tuple(replace(c, frequencies=None, angles=None) for c in structure.templates)
     templates = tuple(replace(c, n_copies=cells.size) for c in templates)
@@ -93,27 +90,15 @@ def _check_options(options: RandomOptions, errors: str) -> None:
         )
 
 
-def _cells(problem: Problem) -> Bins:
-    """Each time with enough points; or equally full stretches, if that would be too many."""
-    design = problem.design
-    least = min(len(design.rows) / 2, _POINTS_PER_COLUMN * len(design.columns))
-    most = 2 * max(int(np.ceil(design.counts.mean())), problem.spectrum.modes.size)
-    # Equal shares of the points would pool a thin end's times even where all of them fit.
-    finest = count_bins(problem.sums, int(design.counts.sum()), least)
-    return finest if finest.size <= most else count_bins(problem.sums, most, least)
-
-
 def smooth_cells(
     problem: Problem, mixed: SameTimeFit, completion: Completion, smoothing: np.ndarray
 ) -> tuple[Smooth, Smooth]:
     """The estimate and the light fit, each cell weighing as much as its observed information."""
-    fit, rows, (p, size) = mixed.evaluation, mixed.rows, mixed.pilot.shape
+    fit, rows = mixed.evaluation, mixed.rows
     information, free = mixed.equations()
     free = free + completion.move
     scores = np.einsum("fab,bf->af", information, free)
-    blocks = [(rows.T * information[:, a].T[:, None]) @ rows for a in range(p)]
-    normal = np.array(blocks).transpose(0, 2, 1, 3).reshape(1, p * size, p * size)
-    step = scores @ rows
+    normal, step = in_modes(information, rows), scores @ rows
     rhs = multiply(normal, mixed.pilot) + step
     total = float(np.vdot(mixed.pilot, rhs + step) + np.vdot(free, scores))
     equations: NormalEquations = replace(

@@ -109,13 +109,19 @@ class SameTimeFit(MixedFit):
             return matrices, sides
         return matrices * weights[:, None, None, None], sides * weights[:, None, None, None]
 
+    def totals(self) -> tuple[np.ndarray, ...]:
+        """(cell, ...) X'V^-1 X and X'V^-1 y, under any weights."""
+        if self.problem is None or self.problem.design.weights is None:
+            return tuple(own[0] for own in self.evaluation.sweeps[0].reduced()[:2])
+        every = range(len(self.structure.factors))
+        return tuple(own.sum(axis=0) for own in self.by_unit(self.problem.units, every))
+
     def equations(self) -> tuple[np.ndarray, np.ndarray]:
         """The (cell, p, p) information and the (p, cell) estimates, under any weights."""
         fit, problem = self.evaluation, self.problem
         if problem is None or problem.design.weights is None:
             return fit.likelihood.normal_equations(fit.sweeps)[0], fit.coefficients
-        every = range(len(self.structure.factors))
-        matrices, sides = (own.sum(axis=0) for own in self.by_unit(problem.units, every))
+        matrices, sides = self.totals()
         return matrices, (ridge_inverse(matrices) @ sides)[..., 0].T
 
     @cached_property

@@ -77,6 +77,11 @@ class Structure:
     filled: bool = False
     """Whether the likelihood is that of the curves with their gaps filled."""
 
+    def refitted(self, problem: Problem) -> bool:
+        """Whether a family's curve predictors get their coefficients from each time alone."""
+        curves = self.factors and problem.design.channel_of().any()
+        return bool(curves) and not problem.family.gaussian and self.options.covariance == "smooth"
+
     @property
     def crossed(self) -> bool:
         return self.n_nested < len(self.factors)

@@ -28,6 +28,7 @@ from curvemix.regression.mixed.influence import average_covariances, first_stage
 from curvemix.regression.mixed.laplace import fit_laplace
 from curvemix.regression.mixed.optimise import minimise
 from curvemix.regression.mixed.reml import Evaluation
+from curvemix.regression.mixed.same_time_family import at_same_time
 from curvemix.regression.mixed.structure import RandomOptions, Structure, build_structure
 from curvemix.regression.mixed.working import WorkingPart
 from curvemix.regression.model import Fit, RegressionModel
@@ -85,9 +86,19 @@ def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> Regressi
     structure, fit, pilot = mixed.structure, mixed.evaluation, mixed.pilot
     if weights is not None:
         structure, fit = _weighted(problem, mixed, weights)
-    q, ceiling = structure.modes.size, mixed.ceiling
+    q, ceiling, base, influences = structure.modes.size, mixed.ceiling, pilot, None
+    if structure.refitted(problem):
+        if errors == "model":
+            raise OptionError(
+                "errors='model' needs a likelihood across times, and a predictor that is a curve "
+                "gets its coefficient from each time alone. Leave it out."
+            )
+        samples, overlap, enlarge = first_stage_samples(problem, structure, fit, errors, gaps)
+        move, samples, overlap = at_same_time(problem, mixed, samples, overlap)
+        base, influences = pilot + move, (samples, overlap, enlarge)
+        mixed = replace(mixed, weighted=fit.coefficients + move)
     try:
-        smooth, equations = smooth_stage(problem, fit, pilot, q, problem.smoothing, ceiling)
+        smooth, equations = smooth_stage(problem, fit, base, q, problem.smoothing, ceiling)
         light = fit_lightly(equations, smooth, problem.detail)
     except np.linalg.LinAlgError:
         # The information is a difference, which cancels when random curves dwarf the noise.
@@ -96,7 +107,8 @@ def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> Regressi
             "rounding swamps what the curves say about the coefficients. Check that it varies "
             "within participants, or use fosr with cluster= and errors='robust'."
         ) from None
-    samples, overlap, enlarge = first_stage_samples(problem, structure, fit, errors, gaps)
+    influences = influences or first_stage_samples(problem, structure, fit, errors, gaps)
+    samples, overlap, enlarge = influences
     gain = light.inverse @ equations.normal
     lighten = partial(multiply, gain)
     sampling = problem.sampling(
