@@ -8,7 +8,7 @@
 #     stretch    each time's stretch, for REML at each time; NULL if variances are not scaled
 #     filled     NULL, or the completed residual curves' `products` with the basis and `squares`
 #     family     NULL, or the family's `name` and `shape`, each curve's fitted `link` in the basis,
-#                the first stage's `penalty`, and the `ceiling` on the smoothing
+#                the first stage's `penalty`, the `ceiling` on the smoothing, and any `refit`
 #   settings   as in mixed_smoothing.R, with `to_splines`, which takes modes to the basis of `layout`
 #   report     the `layout` of inference.R, and `random`, the random basis along its path
 #   confirm    whether to check the covariance too, as mixed_confirm does
@@ -24,6 +24,7 @@ source("mixed_influence.R", local = TRUE)
 source("mixed_variance.R", local = TRUE)
 source("mixed_gaps.R", local = TRUE)
 source("mixed_working.R", local = TRUE)
+source("mixed_same_time_family.R", local = TRUE)
 
 # lme4 takes a dense design. Up to this many cells, it makes the final evaluation.
 LME4_CELLS <- 2e6
@@ -44,6 +45,12 @@ mixed_summary <- function(data, terms, fit, settings, report, confirm = TRUE) {
   step <- solution(model)[model$x]
   theta <- fit$pilot + step
   inverse <- fixed_inverse(model)
+  moved <- function(grouping, influence) influence
+  if (!is.null(fit$family$refit)) {
+    refit <- family_at_same_time(stage, model, theta, data, fit$family)
+    theta <- theta + refit$move
+    moved <- refit$influence
+  }
 
   serial <- !is.null(fit$memory)
   plain <- if (serial) first_stage(data, terms, replace(fit, "memory", list(NULL)), TRUE) else stage
@@ -59,7 +66,7 @@ mixed_summary <- function(data, terms, fit, settings, report, confirm = TRUE) {
   gain <- as.matrix(fits$light$inverse() %*% problem$N)
 
   units <- unit_influence(model, step, inverse, stage, weighted_columns(data), fit, settings,
-                          report$layout$nodes)
+                          report$layout$nodes, moved)
   if (fit$errors == "model") {
     fewest <- units$samples[[which.min(vapply(units$samples, function(own) nrow(own$influence),
                                               0))]]
@@ -145,7 +152,7 @@ confirmed <- function(stage, data, terms, fit) {
 }
 
 # The `samples` and `overlap` of inference.R, for the first stage.
-unit_influence <- function(model, step, inverse, stage, data, fit, settings, nodes) {
+unit_influence <- function(model, step, inverse, stage, data, fit, settings, nodes, moved) {
   terms <- model$terms
   enlarge <- identity
   if (!is.null(fit$filled)) {
@@ -154,7 +161,7 @@ unit_influence <- function(model, step, inverse, stage, data, fit, settings, nod
   scores <- unit_scores(model, step)
   windows <- window_sums(data, nodes, stage$weights)
   roots <- Map(average_root, model$factors, terms)
-  sampled(groupings(terms, data$units), function(own) enlarge(scores(own) %*% inverse),
+  sampled(groupings(terms, data$units), function(own) moved(own, enlarge(scores(own) %*% inverse)),
           function(own) {
     stretch_information(windows, data, terms[own$information], roots[own$information], own$units)
   }, data$weights)

@@ -29,9 +29,7 @@ working_model <- function(data, terms, family, factors, hidden) {
   mean <- own$mean
 
   given_data <- link_covariances(factorised(own$equations, factors), data, patterns)
-  # Of the log weights: the expected ones for k = 1, and the observed for k = 2.
-  slope <- function(k) switch(family$name, binomial = 1 - 2 * mean, poisson = 1, gamma = 1 - k,
-                              negative_binomial = 1 - k * mean / (family$shape + mean))
+  slope <- function(k) weight_slope(family, mean, k)
   d <- given_data$factors / 2 * slope(1 + any(is_own(terms))) + given_data$with_own * slope(1)
   pulls <- weighted_response(data, own$weights * d)
   of_d <- unlist(lapply(patterns, function(pattern) {
@@ -40,6 +38,12 @@ working_model <- function(data, terms, family, factors, hidden) {
   own$equations$g <- cbind(own$equations$g - of_d, of_d)
   own$equations$sides <- as.matrix(crossprod(own$equations$D, own$equations$g))
   c(own, list(patterns = patterns, linearised = linearised, response = response, given = given))
+}
+
+# Of the log weights: the expected ones for k = 1, and the observed for k = 2.
+weight_slope <- function(family, mean, k) {
+  switch(family$name, binomial = 1 - 2 * mean, poisson = 1, gamma = 1 - k,
+         negative_binomial = 1 - k * mean / (family$shape + mean))
 }
 
 # At each observation, given the data and the fixed effects: the variance of the `factors`' random

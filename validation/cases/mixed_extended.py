@@ -101,6 +101,13 @@ CASES = [
         trials="n",
         **BINOMIAL,
     ),
+    case(
+        "poisson_functional",
+        "y ~ x * condition + (1 + x | subject) + (1 | item)",
+        of("poisson", 8, 5),
+        basis=5,
+        **POISSON,
+    ),
     case("poisson_white", SUBJECT, of("poisson", 8, 4), basis=6, **WHITE | POISSON),
     case("poisson_default", CROSSED, of("poisson", 8, 4), basis=6, **POISSON),
     case("binomial_runs", SUBJECT, of("runs", 10, 6, 24), basis=6, **BINOMIAL),

@@ -9,6 +9,7 @@ import numpy as np
 from curvemix.bridge.call import RResult, call_r
 from curvemix.linalg.mode_blocks import regroup
 from curvemix.regression.in_r.design import standardising, table_for_r
+from curvemix.regression.mixed.cells import time_cells
 from curvemix.regression.mixed.covariance import SHAPE_BOUNDS, Component
 from curvemix.regression.mixed.first_stage import MixedFit
 from curvemix.regression.mixed.parts import CompletePart
@@ -81,8 +82,11 @@ def fit_arguments(problem: Problem, mixed: MixedFit) -> dict[str, Any]:
     if (penalty := mixed.likelihood.penalty) is not None:
         assert problem.own_curves is not None
         link = np.hstack(list(problem.own_curves[1].values()))
-        given = {"link": link, "penalty": penalty.ravel(), "ceiling": mixed.ceiling}
+        given: dict[str, Any] = {"link": link, "penalty": penalty.ravel(), "ceiling": mixed.ceiling}
         shape = {"shape": problem.family.shape} if problem.family.shape_name else {}
+        if mixed.structure.refitted(problem):
+            cell = time_cells(problem).index(problem.times) + 1
+            given["refit"] = {"cell": cell, "columns": problem.design.channel_of() > 0}
         fit["family"] = {"name": problem.family.name} | given | shape
     return fit
 
