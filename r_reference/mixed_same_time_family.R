@@ -52,15 +52,23 @@ family_at_same_time <- function(stage, model, theta, data, family) {
   }
   if (pass == 500) stop("the fit at each time did not converge")
 
-  held <- kronecker(data$transform[c(family$refit$columns), , drop = FALSE],
-                    diag(length(data$fixed)))
-  held <- held / sqrt(rowSums(held^2))
-  shared <- base::tcrossprod(fixed_inverse(model), held)
-  follow <- shared %*% matrix_power(held %*% shared, -1) %*% held
+  follow <- following(model, data, c(family$refit$columns))
   scores <- unit_scores(shifted, own)
   list(move = c(follow %*% step), influence = function(grouping, joint) {
     joint + base::tcrossprod(scores(grouping) %*% spread %*% inverse - joint, follow)
   })
+}
+
+# F: it keeps a step in the user's `columns`, and takes the others to their optimum given that.
+following <- function(model, data, columns) {
+  normal <- as.matrix(crossprod(model$RX))
+  size <- length(data$fixed)
+  if (all(columns)) return(diag(nrow(normal)))
+  others <- kronecker(base::solve(data$transform)[, !columns, drop = FALSE], diag(size))
+  varying <- c(outer(seq_len(size) == 1, !data$constant[!columns], `|`))
+  others <- qr.Q(qr(others[, varying, drop = FALSE], LAPACK = TRUE))
+  pulls <- base::crossprod(others, normal)
+  diag(nrow(normal)) - others %*% base::solve(pulls %*% others, pulls)
 }
 
 # For each term, a root of its reported covariance at the middle time of each cell.

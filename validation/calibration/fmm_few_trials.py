@@ -96,15 +96,38 @@ def early_stop(cell, seed):
 
 
 def slow_half(cell, seed):
-    """Counts follow the slow half of x's variance, so that their same-time slope is 0.3."""
+    """Counts follow x, or only the slow half of its variance. Their same-time slope is 0.3."""
     random, subject, curves = draw(cell, seed)
-    drive = curves()
+    drive, own = curves(), 0.5 * curves(cell["participants"])
     x = drive + random.normal(size=drive.shape) * np.linalg.norm(COSINES, axis=0)
-    y = random.poisson(np.exp(MEAN + 0.6 * drive + 0.5 * curves(cell["participants"])[subject]))
-    own = pd.DataFrame(x).groupby(subject).transform("mean").to_numpy()
-    data = cm.Curves.from_arrays({"y": y, "x": x, "own": own}, T, pd.DataFrame({"id": subject}))
-    fits = {f: cm.fmm(f"y ~ {f} + (1 | id)", data, family="poisson") for f in ("x", "x + own")}
-    return {terms: fit.average().estimate[1] for terms, fit in fits.items()}
+    slow = cell["follows"] == "slow half"
+    y = random.poisson(np.exp(MEAN + (0.6 * drive if slow else 0.3 * x) + own[subject]))
+    data = cm.Curves.from_arrays({"y": y, "x": x}, T, pd.DataFrame({"id": subject}))
+    fit = cm.fmm("y ~ x + (1 | id)", data, family=cell["family"])
+    level = (MEAN + own.mean(axis=0) + slow * 0.3**2 * (COSINES**2).sum(axis=0)).mean()
+    slope, found = fit.average().iloc[1], fit.coef(T)
+    inside = (found.band_lower <= 0.3) & (found.band_upper >= 0.3)
+    return {
+        "slope": slope.estimate,
+        "interval": 100 * (slope.lower <= 0.3 <= slope.upper),
+        "band": 100 * inside[found.term == "x"].all(),
+        "intercept's bias": found.estimate[: len(T)].mean() - level,
+    }
+
+
+def stopped_counts(cell, seed):
+    """Half the participants stop half-way, mostly after high counts. A trial's x is persistent."""
+    random, subject, curves = draw(cell, seed)
+    n, half = cell["participants"], len(T) // 2
+    own, x = 0.5 * curves(n), curves() / 2 + random.normal(size=(len(subject), 1))
+    y = random.poisson(np.exp(MEAN + 0.3 * x + own[subject])).astype(float)
+    early = y[:, :half].reshape(n, -1).mean(axis=1)
+    urge = early / early.std() + random.normal(size=n)
+    y[(urge > np.median(urge))[subject], half:] = np.nan
+    data = cm.Curves.from_arrays({"y": y, "x": x}, T, pd.DataFrame({"id": subject}))
+    fit = cm.fmm("y ~ x + (1 | id)", data, family="poisson")
+    level, slope = fit.coef(T[half:]).estimate.to_numpy().reshape(2, -1).mean(axis=1)
+    return {"slope": slope, "intercept's bias": level - (MEAN + own)[:, half:].mean()}
 
 
 def design(participants, trials, **more):
@@ -113,11 +136,18 @@ def design(participants, trials, **more):
 
 FEW = (10, 2, 0.6), (25, 3, 0.6), (25, 3, 0.15)
 GAPS = (18, 18, 1), (18, 18, -0.5), (128, 2, 1), (128, 10, 1)
+SLOW = (
+    (60, 2, "slow half", "poisson"),
+    (60, 2, "slow half", "negative_binomial"),
+    (30, 8, "slow half", "poisson"),
+    (60, 2, "x", "poisson"),
+)
 STUDIES = {
     blups: [design(n, trials, slope=s, sd=sd) for s in "zx" for n, trials, sd in FEW],
     counts: [design(80, 3, family=family) for family in ("poisson", "negative_binomial")],
     early_stop: [design(40, 3, by_level=slope) for slope in (0, 1.5)],
-    slow_half: [design(60, 2), design(30, 8)],
+    slow_half: [design(n, trials, follows=what, family=family) for n, trials, what, family in SLOW],
+    stopped_counts: [design(60, 2)],
     dropout: [design(60, 4, points=m, gap=gap, above=above) for m, gap, above in GAPS],
 }
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def at_same_time(
 ) -> tuple[np.ndarray, list[Sample], np.ndarray | None]:
     """How far the coefficients of the likelihood over all times move, and their new influences."""
     fit, step, inverse = _CellModel(problem, mixed, time_cells(problem)).solve()
-    follow, weights = _following(problem, mixed.evaluation.inverse[0]), problem.design.weights
+    follow, weights = _following(problem, mixed.evaluation), problem.design.weights
 
     def influence(joint: np.ndarray, codes: np.ndarray, kept: Collection[int]) -> np.ndarray:
         scores = fit.scores(step @ fit.rows.T, kept)
@@ -61,13 +61,18 @@ def at_same_time(
     return multiply(follow, step), samples, overlap
 
 
-def _following(problem: Problem, covariance: np.ndarray) -> np.ndarray:
-    """The matrix that keeps a step's change in the curve predictors' coefficients, and moves the
-    others to their optimum given those: by their regression under this `covariance`."""
-    own = problem.columns.transform[problem.design.channel_of() > 0]
-    held = np.kron(np.linalg.qr(own.T)[0].T, np.eye(problem.spectrum.modes.size))
-    shared = covariance @ held.T
-    return (shared @ np.linalg.pinv(held @ shared, 1e-12, hermitian=True) @ held)[None]
+def _following(problem: Problem, fit: Evaluation) -> np.ndarray:
+    """The matrix that keeps a step's change in the curve predictors' coefficients, and takes the
+    others to their optimum in the `fit`, given those."""
+    likelihood, active = fit.likelihood, problem.equations.active
+    assert likelihood.penalty is not None
+    (normal,) = add_mode_diagonal(likelihood.normal_equations(fit.sweeps)[0], likelihood.penalty)
+    others = problem.design.channel_of() == 0
+    free = np.kron(np.linalg.inv(problem.columns.transform)[:, others], np.eye(active.shape[1]))
+    free = np.linalg.qr(free[:, active[others].ravel()])[0]
+    # Not by way of the covariance, which is vast wherever a predictor does not vary.
+    solved = np.linalg.lstsq(free.T @ normal @ free, free.T @ normal)[0]
+    return (np.eye(len(normal)) - free @ solved)[None]
 
 
 @dataclass(frozen=True)
@@ -139,27 +144,28 @@ class _CellModel:
             points = points._replace(channels=(*points.channels, local.skew * variance / 2))
             yield points.weighted(own + local.residuals, local.weights)
 
-    def _working_models(self, added: np.ndarray, covariance: np.ndarray) -> Iterator[SameTimeFit]:
-        """For the working response, and then for that less d."""
-        problem, mixed, width = self.problem, self.mixed, added.shape[-1]
-        points = self._points(added, covariance)
-        both = sum_cells(points, mixed.structure, self.cells, width + 2)[0]
+    def _working_models(self, added: np.ndarray, covariance: np.ndarray) -> list[SameTimeFit]:
+        """For the working response, and for that less d."""
+        points, width = self._points(added, covariance), added.shape[-1]
+        both = sum_cells(points, self.mixed.structure, self.cells, width + 2)[0]
+        plain = self._working_model(both)
+        both.grams[..., -1, :] -= both.grams[..., -2, :]
+        both.grams[..., -1] -= both.grams[..., -2]
+        return [plain, self._working_model(both)]
+
+    def _working_model(self, both: CellPart) -> SameTimeFit:
+        mixed, grams = self.mixed, np.delete(np.delete(both.grams, -2, axis=2), -2, axis=3)
+        part = replace(both, grams=stack_innermost(grams))
         # The coefficients are smooth, so no cell estimates any of its own.
         held = np.tile(np.eye(len(mixed.pilot)), (self.cells.size, 1, 1))
-        fit = partial(SameTimeFit, mixed.structure, mixed.pilot, (), None)
-        for shift in (0, 1):
-            mix = np.delete(np.eye(width + 2), width, axis=1)
-            mix[width, width] = -shift
-            grams = np.einsum("nfab,ac,bd->nfcd", both.grams, mix, mix, optimize=True)
-            part: CellPart = replace(both, grams=stack_innermost(grams))
-            likelihood = Likelihood([part], problem.equations.n_points, held, reml=False)
-            yield fit(
-                *(Evaluation(likelihood, self.roots), mixed.optimiser, mixed.ceiling),
-                problem=problem,
-                cells=self.cells,
-                centres=self.middles,
-                rows=self.rows,
-            )
+        fit = Evaluation(Likelihood([part], mixed.likelihood.n_points, held, False), self.roots)
+        return SameTimeFit(
+            *(mixed.structure, mixed.pilot, (), None, fit, mixed.optimiser, mixed.ceiling),
+            problem=self.problem,
+            cells=self.cells,
+            centres=self.middles,
+            rows=self.rows,
+        )
 
     def _step(self, fit: SameTimeFit) -> tuple[np.ndarray, np.ndarray]:
         likelihood, (information, sides) = self.mixed.likelihood, fit.totals()
