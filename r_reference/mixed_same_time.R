@@ -84,8 +84,8 @@ search_cells <- function(criterion, space) {
 }
 
 # The projector onto the (cell, column) coefficients that a cell's points cannot see.
-unseen_in_cells <- function(data, cell) {
-  x <- at_points(data, data$x, data$more)
+unseen_in_cells <- function(data, cell, used = TRUE) {
+  x <- used * at_points(data, data$x, data$more)
   products <- rowsum(row_kronecker(x, x), cell[data$point])
   blocks <- lapply(seq_len(max(cell)), function(j) {
     parts <- eigen(matrix(products[j, ], ncol(x)), symmetric = TRUE)

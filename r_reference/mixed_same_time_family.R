@@ -16,7 +16,8 @@ family_at_same_time <- function(stage, model, theta, data, family) {
   in_cells <- weighted_columns(utils::modifyList(data, list(fixed = seq_len(size),
                                                             random = seq_len(size))))
   factors <- cell_factors(model, theta, data, cell)
-  hidden <- unseen_in_cells(data, cell)
+  used <- !duplicated(cell[data$point] + size * data$curve)
+  hidden <- unseen_in_cells(data, cell, used)
   spread <- kronecker(diag(ncol(data$x)), mean_basis(data, cell))
   # (observations x slots)
   slots <- by_group(cbind(1, data$channels), data$curve)
@@ -31,7 +32,7 @@ family_at_same_time <- function(stage, model, theta, data, family) {
   for (pass in 1:500) {
     mean <- response$family$linkinv(fixed + added)
     slope <- response$family$mu.eta(fixed + added)
-    weights <- response$w / root^2 * slope^2 / response$family$variance(mean)
+    weights <- used * response$w / root^2 * slope^2 / response$family$variance(mean)
     working <- added + (response$y - mean) / slope
     fitted_to <- function(y) {
       sums <- stretch_sums(data, indicators(cell), root * y, weights)

@@ -108,6 +108,13 @@ CASES = [
         basis=5,
         **POISSON,
     ),
+    case(
+        "poisson_sparse",
+        "y ~ x + (1 | subject)",
+        of("poisson", 8, 4, 40, missing=0.6),
+        basis=5,
+        **POISSON,
+    ),
     case("poisson_white", SUBJECT, of("poisson", 8, 4), basis=6, **WHITE | POISSON),
     case("poisson_default", CROSSED, of("poisson", 8, 4), basis=6, **POISSON),
     case("binomial_runs", SUBJECT, of("runs", 10, 6, 24), basis=6, **BINOMIAL),

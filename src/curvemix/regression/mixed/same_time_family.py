@@ -147,7 +147,8 @@ class _CellModel:
     def _working_models(self, added: np.ndarray, covariance: np.ndarray) -> list[SameTimeFit]:
         """For the working response, and for that less d."""
         points, width = self._points(added, covariance), added.shape[-1]
-        both = sum_cells(points, self.mixed.structure, self.cells, width + 2)[0]
+        # Two points of one curve in a cell would be compared across times.
+        both = sum_cells(points, self.mixed.structure, self.cells, width + 2, single=True)[0]
         plain = self._working_model(both)
         both.grams[..., -1, :] -= both.grams[..., -2, :]
         both.grams[..., -1] -= both.grams[..., -2]

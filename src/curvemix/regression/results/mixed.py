@@ -331,6 +331,8 @@ class MixedResult(RegressionResult, MixedCriteria):
             )
         if not gaussian:
             facts["Residual"] = facts["Residual"].replace("white noise", "the family's own noise")
+        if mixed.structure.refitted(self.model.problem):
+            facts["Curve predictors"] = "weighted within each time, for same-time effects"
         if isinstance(mixed, SameTimeFit):
             facts["Covariance"] = (
                 f"within each of {mixed.cells.size:,} times, for same-time effects"
