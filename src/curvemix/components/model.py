@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from curvemix.components.reach import Reach, unit_ends
 from curvemix.linalg.bases import Basis
 from curvemix.linalg.basis_choices import BasisChoice, PSpline
 from curvemix.linalg.blocks import Block
@@ -64,6 +65,14 @@ class Inputs:
         sums = sum_by_time(self.blocks(), np.ones((len(self.design.rows), 1)), 0.0)
         return sums.times, sums.counts
 
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, ...]:
+        return (unit_ends(self.blocks(), self.units, self.time_counts[0]),)
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.ends)
+
     def level(self) -> float:
         """A value near the response, which keeps a large offset out of sums of squares."""
         first = self.design.data.blocks(self.design.responses, self.design.rows[:1])
@@ -93,6 +102,8 @@ class Estimated:
     """(K, m) a root of the covariance of a curve's fitted mean, averaged over the curves."""
     beyond: np.ndarray
     """(K, m) a root of the curves' covariance that the well-observed times do not show."""
+    has_spread: bool = False
+    """Whether the process has one. If not, its variance in a thin end rests on all the units."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -117,9 +117,11 @@ def _posterior_pairs(model: FactorModel, answer: Answer) -> list[Pair]:
 
 def _jackknife_pairs(result: FactorTables, answer: Answer) -> list[Pair]:
     table, se = result.coef(_times(result.model)), answer["se"].ravel()
+    # No error is given where too few units reach.
+    known = np.isfinite(table["se"].to_numpy())
     return [
         Pair("estimate", table["estimate"], answer["estimate"].ravel(), se, *SOLVED),
-        Pair("se", table["se"], se, se, *SOLVED),
+        Pair("se", table["se"][known], se[known], se[known], *SOLVED),
     ]
 
 
@@ -192,9 +194,10 @@ def _arguments(model: FactorModel, table: dict[str, object], grid: np.ndarray) -
         "draws": [_draw(model, *place) for place in chosen],
         "posterior": {
             "covariances": [
-                model.coefficient_covariance(level) / np.outer(scales, scales)
+                model.posterior_covariance(level) / np.outer(scales, scales)
                 for level in _covariances(model).values()
             ],
+            "reported": model.coefficient_covariance() / np.outer(scales, scales),
             "noise": model.draws.variance.mean(axis=(0, 1)),
         },
         "penalties": [own.penalty for own in model.jackknives],

@@ -89,10 +89,15 @@ def method_sentences(model: Registration) -> list[str]:
         + ".",
     ]
     if model.aligner.robust:
+        # Fits that were saved before format 3 have no spreads.
+        rule = (
+            "more than five robust SDs from their fitted curve"
+            if model.aligner.population.channels[0].spreads is None
+            else "classed as wild by a Gaussian and uniform mixture (Banfield and Raftery 1993)"
+        )
         sentences.append(
-            "Each curve had its own level of noise. Values more than five robust SDs from their "
-            f"fitted curve ({model.n_wild:,} of them) were left out of the fit, and were aligned "
-            "with the rest."
+            f"Each curve had its own level of noise. Values {rule} were left out of the fit "
+            f"({model.n_wild:,} of them), and were aligned with the rest."
         )
     if model.evidence > 0:
         sentences.append(

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import chdtri
 
 from curvemix.data import Curves
 from curvemix.errors import DataError, check_choice, check_share, first_few
 from curvemix.factor.posterior import FactorModel
 from curvemix.factor.prediction import predict_points
 from curvemix.factor.results.arrays import FactorDraws
-from curvemix.factor.results.means import jackknife_table, joint_root
+from curvemix.factor.results.means import jackknife_table, joint_root, with_skewed_band
 from curvemix.inference.max_t import t_quantile
 from curvemix.linalg.threads import one_thread_if_small
 from curvemix.output.covariance import covariance_table
@@ -22,27 +24,72 @@ from curvemix.output.labels import point_table
 from curvemix.terms.columns import Grouping, require_covariates
 
 
-def draws_table(draws: np.ndarray, t: np.ndarray, level: float, **labels: str) -> pd.DataFrame:
-    """Summarise (chain, draw, time) values. The band holds a share `level` of the whole curves."""
-    check_share("level", level)
+def draws_table(
+    draws: np.ndarray, t: np.ndarray, level: float, held: np.ndarray | None = None, **labels: str
+) -> pd.DataFrame:
+    """Summarise (chain, draw, time) values. The band holds a share `level` of the whole curves.
+
+    The limits are widened to any (2, time) that must be `held`, and the band in proportion.
+    """
     draws = draws.reshape(-1, len(t))
     mean, sd = draws.mean(axis=0), draws.std(axis=0, ddof=1)
     lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
     # The band stretches each side of the interval, so that it follows a skewed posterior.
     reach = np.maximum((median - draws) / (median - lower), (draws - median) / (upper - median))
     stretch = max(np.quantile(reach.max(axis=1), level), 1)
+    if held is not None:
+        lower, upper = np.minimum(lower, held[0]), np.maximum(upper, held[1])
     columns = {"t": t, "estimate": mean, "se": sd, "lower": lower, "median": median, "upper": upper}
     columns["band_lower"] = median - stretch * (median - lower)
     columns["band_upper"] = median + stretch * (upper - median)
     return pd.DataFrame({**labels, **columns})
 
 
-def _moments(model: FactorModel, t: np.ndarray, source: str) -> dict[tuple[str, str], np.ndarray]:
-    """(chain, draw, time) by quantity and channel."""
-    names, variances = model.problem.design.responses, model.variance_draws(t, source)
-    crossed = model.cross_covariance_draws(t, source)
-    found = {("variance", name): variances[:, :, d] for d, name in enumerate(names)}
-    return found | {("cross_covariance", pair): own for pair, own in crossed.items()}
+def _moment_tables(
+    model: FactorModel, t: np.ndarray, source: str, level: float
+) -> Iterator[pd.DataFrame]:
+    """Each channel's variance, and then each pair's covariance at the same time."""
+    problem, names = model.problem, model.problem.design.responses
+    posterior, widened = (_moments(own, t, source) for own in (model, model.widened()))
+    basis, count = problem.basis.evaluate(t), len(names)
+
+    def estimated(part: str, a: int, b: int) -> np.ndarray:
+        blocks = model.coefficient_covariance(part).reshape(count, -1, count, problem.basis.size)
+        return np.asarray(np.vecdot(basis @ blocks[a, :, b], basis))
+
+    pairs = [*((d, d) for d in range(count)), *combinations(range(count), 2)]
+    for (a, b), plain, draws in zip(pairs, posterior, widened, strict=True):
+        channels = list(dict.fromkeys([names[a], names[b]]))
+        reach, estimate = problem.reach(channels), estimated(source, a, b)
+        se, held = plain.std((0, 1), ddof=1), None
+        if model.sampled is not None:
+            # The curves that have stopped were drawn from the model, and so add nothing.
+            units = reach.units(t).clip(2)
+            error = np.interp(t, model.sampled.times, model.sampled.errors[source][a, b])
+            error *= np.sqrt(problem.units.count / units)
+            se, half = np.maximum(se, error), error * t_quantile(units - 1, 1 - level)
+            held = estimate + np.array([-half, half])
+            if a == b:
+                # It is the variance of participants' means that is like a chi-squared.
+                share = np.mean(1 / np.bincount(problem.units.codes))
+                rest = share * estimated("within", a, a) if source == "between" else 0
+                held = (_chi_squared_limits(estimate + rest, half, level) - rest).clip(0)
+        quantity = "variance" if a == b else "cross_covariance"
+        table = draws_table(draws, t, level, held, quantity=quantity, channel=", ".join(channels))
+        table = reach.marked(table.assign(estimate=estimate, se=se))
+        yield table.replace(-np.inf, 0) if a == b else table
+
+
+def _moments(model: FactorModel, t: np.ndarray, source: str) -> list[np.ndarray]:
+    """(chain, draw, time) in the order of `_moment_tables`."""
+    variances = np.moveaxis(model.variance_draws(t, source), 2, 0)
+    return [*variances, *model.cross_covariance_draws(t, source).values()]
+
+
+def _chi_squared_limits(variance: np.ndarray, half: np.ndarray, level: float) -> np.ndarray:
+    """Satterthwaite's, for a variance whose symmetric interval would have this `half`-width."""
+    df = 2 * (variance * t_quantile(np.inf, 1 - level) / half) ** 2
+    return np.asarray(variance * df / chdtri(df, [[(1 - level) / 2], [(1 + level) / 2]]))
 
 
 class FactorTables(FactorDraws):
@@ -61,9 +108,9 @@ class FactorTables(FactorDraws):
     ) -> pd.DataFrame:
         """Each channel's mean and variance, and each pair's covariance at the same time.
 
-        `estimate` and `se` are the posterior mean and SD. With participants, the mean's rows are
-        those of `coef`'s jackknife, and the other limits have the participants' degrees of
-        freedom. Variances are without noise.
+        Variances are without noise. Their limits are the posterior's, widened as far as deleting
+        one unit at a time shows to be needed. With participants, the mean's rows are those of
+        `coef`. Where too few `units` reach a time, `estimable` is False and limits are infinite.
 
         Args:
             grid: The times; by default, the fit's `grid`.
@@ -72,23 +119,20 @@ class FactorTables(FactorDraws):
                 ``"total"``.
         """
         check_choice("source", source, self.model.levels)
+        check_share("level", level)
         t, names = self._timeline.read(grid), self.channels
         if self.model.problem.has_participants:
             means = self._curves({"mean": self._average_row}, t, level)
             tables = [means.rename(columns={"term": "quantity"}).drop(columns="df")]
         else:
-            mean = self._mean_draws(t)
-            tables = [
-                draws_table(mean[:, :, d], t, level, quantity="mean", channel=name)
-                for d, name in enumerate(names)
-            ]
-        posterior, widened = (
-            _moments(own, t, source) for own in (self.model, self.model.widened())
+            mean, tables = self._mean_draws(t), []
+            for d, name in enumerate(names):
+                table = draws_table(mean[:, :, d], t, level, quantity="mean", channel=name)
+                table = with_skewed_band(table, self.model, self._average_row, d)
+                tables.append(self.model.problem.reach([name]).marked(table))
+        return pd.concat(
+            [*tables, *_moment_tables(self.model, t, source, level)], ignore_index=True
         )
-        for (quantity, name), draws in posterior.items():
-            table = draws_table(widened[quantity, name], t, level, quantity=quantity, channel=name)
-            tables += [table.assign(estimate=draws.mean((0, 1)), se=draws.std((0, 1), ddof=1))]
-        return pd.concat(tables, ignore_index=True)
 
     def coef(self, grid: ArrayLike | None = None, level: float = 0.95) -> pd.DataFrame:
         """The mean's coefficient curves, one row per term, channel and time.
@@ -148,7 +192,7 @@ class FactorTables(FactorDraws):
 
         There is one row per channel and point, observed or not, or per time of `grid`. A channel
         that is NaN or absent is predicted from the others. With `group`, a participant's curves
-        in `new` inform each other. Intervals are normal, with the posterior's mean and SD, and
+        in `new` inform each other. Intervals are Student's, on the curves that reach each time, and
         are for the smooth curve, or with `noise` for a new observation.
 
         If the factors leave smooth variation in a channel, which the summary reports, it is
@@ -187,11 +231,18 @@ class FactorTables(FactorDraws):
         used = np.isin(curve, rows)
         estimate, se = np.full((2, len(self.channels), len(t)), np.nan)
         position = np.searchsorted(rows, curve[used])
-        estimate[:, used], se[:, used] = predict_points(
-            self.model, sums, position, t[used], noise, remainder
+        estimate[:, used], se[:, used], white = predict_points(
+            self.model, sums, position, t[used], remainder
         )
-        estimate, se, curve = estimate.ravel(), se.ravel(), np.tile(curve, len(self.channels))
-        half = se * t_quantile(np.inf, 1 - level)
+        # Files that did not count their units had normal limits.
+        df, tail = len(design.rows) - len(self.terms) if problem.ends else np.inf, (1 - level) / 2
+        local = [
+            problem.reach([] if d in self.model.steady else [name]).critical(df, t, tail)
+            for d, name in enumerate(self.channels)
+        ]
+        half = np.hypot(se * local, noise * white * t_quantile(df, 1 - level)).ravel()
+        estimate, se = estimate.ravel(), np.hypot(se, noise * white).ravel()
+        curve = np.tile(curve, len(self.channels))
         columns = {"channel": np.repeat(self.channels, len(t)), "t": np.tile(t, len(self.channels))}
         columns |= {"estimate": estimate, "se": se}
         columns |= {"lower": estimate - half, "upper": estimate + half}
@@ -206,5 +257,7 @@ class FactorTables(FactorDraws):
         for term, row in weights.items():
             for d, name in enumerate(self.channels):
                 columns = jackknife_table(self.model, row, d, t, level)
-                tables.append(pd.DataFrame({"term": term, "channel": name, **columns}))
+                table = pd.DataFrame({"term": term, "channel": name, **columns})
+                table = with_skewed_band(table, self.model, row, d)
+                tables.append(self.model.problem.reach([name]).marked(table))
         return pd.concat(tables, ignore_index=True)

@@ -35,8 +35,16 @@ def _from_1(records: Records) -> None:
 
 
 _ADDED_IN_3: dict[str, dict[str, object]] = {
+    **{kind: {"ends": {"tuple": []}} for kind in ("component_inputs", "factor_problem")},
+    "factor_posterior": {"sampled": None, "steady": {"tuple": []}},
+    "free_shapes": {"has_spread": False},
     "same_time_fit": {"gaps": {"tuple": [0, 0]}},
     "sampling": {"raw_skewness": True},
+    "gap_model": {"companions": {"map": []}},
+    "scalar_fit": {"rivals": {"tuple": []}},
+    "scalar_light_fit": {"pulls": None},
+    **{kind: {"coarse": False} for kind in ("integral", "predicted_integral")},
+    "warped_channel": {"spreads": None},
 }
 
 
