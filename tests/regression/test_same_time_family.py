@@ -30,7 +30,9 @@ def curves(y, x):
 def test_counts_that_follow_the_slow_half_have_the_same_time_slope(family):
     random, x, drive, own = parts(400)
     data = curves(random.poisson(np.exp(1 + 0.6 * drive + 0.5 * own)), x)
-    assert cm.fmm(FORMULA, data, family=family).average().estimate[1] == pytest.approx(0.3, abs=0.04)
+    assert cm.fmm(FORMULA, data, family=family).average().estimate[1] == pytest.approx(
+        0.3, abs=0.04
+    )
 
 
 def test_a_binary_response_that_is_unrelated_at_the_same_time_has_no_slope():
@@ -46,7 +48,7 @@ def test_the_intercept_follows_the_slope_where_the_predictor_is_far_from_its_mea
     random, x, drive, own = parts(100)
     y, trend = random.poisson(np.exp(1 + 0.6 * drive + 0.5 * own)), 10 * T
     plain, moved = (
-        cm.fmm(FORMULA, curves(y, values), family="poisson", smoothing=0, basis=13).coef(T)
+        cm.fmm(FORMULA, curves(y, values), family="poisson", smoothing=0, basis=12).coef(T)
         for values in (x, x + trend)
     )
     level, slope = moved.estimate.to_numpy().reshape(2, -1)

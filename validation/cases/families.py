@@ -60,7 +60,9 @@ CASES = [
     case(cm.fmm, "weights_same_time", "y ~ x + (1|subject)", weighted("gaussian"), SAME_TIME, **W),
     case(cm.fmm, "weights_negative_binomial", SUBJECT, weighted("overdispersed"), MIXED, **W | NB),
     case(cm.fmm, "weights_binomial", SUBJECT, weighted("trials"), MIXED, **W | TRIALS | WHITE),
-    case(cm.fmm, "weights_curve", "y ~ x + (1|subject)", weighted("overdispersed"), MIXED, **W | NB),
+    case(
+        cm.fmm, "weights_curve", "y ~ x + (1|subject)", weighted("overdispersed"), MIXED, **W | NB
+    ),
     case(cm.fmm, "gamma_white", SUBJECT, of("gamma", 12, 4), MIXED, **GAMMA | WHITE),
     case(cm.concurrent, "binomial", "y ~ x + const(age)", of("binomial"), family="binomial"),
     case(cm.concurrent, "poisson", "y ~ x + offset(known)", of("poisson", 10, 3), family="poisson"),
