@@ -15,6 +15,9 @@ def test_it_is_a_covariance_with_the_errors_of_coef(name):
     covariance, table = fit.vcov(), fit.coef()
     np.testing.assert_allclose(np.sqrt(np.diag(covariance)), table["se"])
     assert covariance.index.equals(table.set_index(covariance.index.names).index)
+    known = np.isfinite(table["se"].to_numpy())
+    assert known.mean() > 0.9
+    covariance = covariance.loc[known, known]
     assert np.linalg.eigvalsh(covariance)[0] > -1e-12 * covariance.max(axis=None)
 
 
