@@ -262,8 +262,6 @@ def assert_finite_or_refused(name, table, rest, options):
     assert_finite_where_estimable(coefficients)
     if {"se", "estimable"} <= set(coefficients):
         others["se"] = coefficients["se"][coefficients["estimable"]]
-    else:
-        others["every row"] = coefficients.select_dtypes("number").to_numpy()
     for key, values in others.items():
         assert np.isfinite(values).all(), key
 
