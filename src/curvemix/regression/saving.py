@@ -83,7 +83,7 @@ def repeat_first_stage(mixed: MixedFit) -> None:
         if isinstance(mixed, SameTimeFit):
             again = fit_same_time(start, structure.options, "robust")
         else:
-            robust = structure.filled or structure.refitted(start)
+            robust = structure.filled or design.channels
             again = fit_mixed(start, structure.options, "robust" if robust else "model")
     assert again.mixed is not None
     check_reproduced(saved.inverse, again.mixed.evaluation.inverse)

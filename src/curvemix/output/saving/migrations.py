@@ -38,6 +38,7 @@ _ADDED_IN_3: dict[str, dict[str, object]] = {
     **{kind: {"ends": {"tuple": []}} for kind in ("component_inputs", "factor_problem")},
     "factor_posterior": {"sampled": None, "steady": {"tuple": []}},
     "free_shapes": {"has_spread": False},
+    "random_structure": {"refitted": False},
     "same_time_fit": {"gaps": {"tuple": [0, 0]}},
     "sampling": {"raw_skewness": True},
     "gap_model": {"companions": {"map": []}},

@@ -84,7 +84,7 @@ def fit_arguments(problem: Problem, mixed: MixedFit) -> dict[str, Any]:
         link = np.hstack(list(problem.own_curves[1].values()))
         given: dict[str, Any] = {"link": link, "penalty": penalty.ravel(), "ceiling": mixed.ceiling}
         shape = {"shape": problem.family.shape} if problem.family.shape_name else {}
-        if mixed.structure.refitted(problem):
+        if mixed.structure.refitted:
             cell = time_cells(problem).index(problem.times) + 1
             given["refit"] = {"cell": cell, "columns": problem.design.channel_of() > 0}
         fit["family"] = {"name": problem.family.name} | given | shape

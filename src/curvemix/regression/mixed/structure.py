@@ -76,11 +76,8 @@ class Structure:
     """Mean cross-products of each factor's standardised columns."""
     filled: bool = False
     """Whether the likelihood is that of the curves with their gaps filled."""
-
-    def refitted(self, problem: Problem) -> bool:
-        """Whether a family's curve predictors get their coefficients from each time alone."""
-        curves = self.factors and problem.design.channel_of().any()
-        return bool(curves) and not problem.family.gaussian and self.options.covariance == "smooth"
+    refitted: bool = False
+    """Whether a family's curve predictors get their coefficients from each time alone."""
 
     @property
     def crossed(self) -> bool:
@@ -187,9 +184,11 @@ def build_structure(problem: Problem, options: RandomOptions, may_fill: bool = F
         for terms in own
     )
     modes = spectrum.modes.leading(q)
+    curves = bool(factors and design.channel_of().any())
+    refitted = curves and not problem.family.gaussian and options.covariance == "smooth"
     return Structure(
         *(options, factors, n_nested, transforms, modes, joint, tiers, span, separable, templates),
-        *(~design.constant, 1 + len(design.channels), products, filled),
+        *(~design.constant, 1 + len(design.channels), products, filled, refitted),
     )
 
 

@@ -87,7 +87,7 @@ def fit_mixed(problem: Problem, options: RandomOptions, errors: str) -> Regressi
     if weights is not None:
         structure, fit = _weighted(problem, mixed, weights)
     q, ceiling, base, influences = structure.modes.size, mixed.ceiling, pilot, None
-    if structure.refitted(problem):
+    if structure.refitted:
         if errors == "model":
             raise OptionError(
                 "errors='model' needs a likelihood across times, and a predictor that is a curve "

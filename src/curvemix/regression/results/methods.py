@@ -113,7 +113,7 @@ def _random_part(model: RegressionModel) -> list[str]:
         first = "the same method, which averages over those deviations"
     elif not gaussian:
         how = "the Laplace approximation to the likelihood"
-    if structure.refitted(model.problem):
+    if structure.refitted:
         first += " (those of curve predictors with separate random effects at each time)"
     filled = (
         "Gaps were treated as missing at random and replaced by their conditional expectations, "

@@ -331,7 +331,7 @@ class MixedResult(RegressionResult, MixedCriteria):
             )
         if not gaussian:
             facts["Residual"] = facts["Residual"].replace("white noise", "the family's own noise")
-        if mixed.structure.refitted(self.model.problem):
+        if mixed.structure.refitted:
             facts["Curve predictors"] = "weighted within each time, for same-time effects"
         if isinstance(mixed, SameTimeFit):
             facts["Covariance"] = (
