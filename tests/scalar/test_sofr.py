@@ -109,6 +109,19 @@ def test_faint_variation_that_matters_is_kept():
     assert sum(found) >= 8
 
 
+@pytest.mark.parametrize("digits", [1, 2])
+def test_rounding_smooth_curves_leaves_the_band_as_it_was(digits):
+    rng, k = np.random.default_rng(0), np.arange(1, 6)[:, None]
+    x = rng.normal(size=(300, 5)) @ (np.sin(k * np.pi * T) / k)
+    y = x @ (trapezoid_weights(T) * np.sin(np.pi * T)) + 0.5 * rng.normal(size=300)
+    exact, rounded = (
+        cm.sofr("y ~ x", cm.Curves.from_arrays({"x": own}, T, {"y": y})).coef()
+        for own in (x, x.round(digits))
+    )
+    widths = [(own["band_upper"] - own["band_lower"]).median() for own in (exact, rounded)]
+    assert widths[1] == pytest.approx(widths[0], rel=0.1)
+
+
 def test_an_uneven_grid_leaves_no_mark(data):
     t, level = np.delete(np.arange(37.0), [17, 18, 19]), data.covariates["age"].to_numpy()
     with pytest.warns(cm.FitWarning, match="only 1"):

@@ -18,13 +18,12 @@ from curvemix.terms.outcome import Predictor
 _SIZE = 30
 # With fewer, a spline could swing unseen between the nodes of the trapezoid rule.
 _NODES_PER_FUNCTION = 1.5
+# Curves are a few shapes plus error if their variances fall this many times, straight to the noise.
+_CLIFF = 10
 
 
 def learn_predictor(choice: BasisChoice, predictor: Predictor) -> Integral:
-    """Integrals against the combinations of splines in which the curves vary.
-
-    A faint one stays, since the outcome may depend on it however little the curves vary there.
-    """
+    """Integrals against the combinations of splines in which the curves really vary."""
     name, data, rows = predictor.variable, predictor.data, predictor.rows
     times = observed_times(data, name, rows)
     basis = choice.on(times, max(min(_SIZE, predictor.room, len(times)), 4))
@@ -32,7 +31,9 @@ def learn_predictor(choice: BasisChoice, predictor: Predictor) -> Integral:
     every = _orthonormal(basis, nodes)
     unread = Integral(name, nodes, np.zeros(len(nodes)), None, every)
     whole = unread.read(data, rows, times, predictor.columns, predictor.curves)
-    kept = identified(name, whole.scalars(data, rows), predictor.covariates)
+    columns, noise = _columns_and_noise(whole, predictor)
+    kept = identified(name, columns, predictor.covariates)
+    kept = kept[:, : _count_real(columns @ kept, noise, predictor.covariates)]
     whole = replace(whole, functions=Subspace(basis, every.matrix @ kept, str(basis)))
     whole.warn_if_few()
     return whole
@@ -60,3 +61,32 @@ def _orthonormal(basis: Basis, nodes: np.ndarray) -> Subspace:
     values, axes = np.linalg.eigh(basis.grams(nodes, trapezoid_weights(nodes)[None])[0])
     seen = values > ROUNDED_AWAY * values[-1]
     return Subspace(basis, axes[:, seen] / np.sqrt(values[seen]), str(basis))
+
+
+def _columns_and_noise(whole: Integral, predictor: Predictor) -> tuple[np.ndarray, float]:
+    """The (curve, function) integrals, and the most that white noise gives a direction's squares.
+
+    The noise is what the orthonormal functions leave; the bound is Marchenko and Pastur's.
+    """
+    weights, n, size = trapezoid_weights(whole.nodes), len(predictor.rows), whole.functions.size
+    functions = weights[:, None] * whole.functions.evaluate(whole.nodes)
+    columns, energy = np.empty((n, size)), 0.0
+    for part, values in whole.filled(predictor.data, predictor.rows):
+        centred = values - whole.mean
+        columns[part] = centred @ functions
+        energy += np.einsum("nt,nt->t", centred, centred) @ weights
+    spare = len(weights) - size
+    noise = (energy - np.vdot(columns, columns)) / spare if spare else 0.0
+    return columns + whole.mean @ functions, noise * (1 + np.sqrt(size / n)) ** 2
+
+
+def _count_real(directions: np.ndarray, noise: float, covariates: np.ndarray) -> int:
+    """How many principal `directions` are more than error, such as rounding.
+
+    Where the variances only fade into the `noise`, the faint ones hold real variation too.
+    """
+    span = np.linalg.qr(covariates)[0]
+    squares = np.square(directions - span @ (span.T @ directions)).sum(axis=0)
+    # The bound is asymptotic, so a sample can pass it a little.
+    cliffs = (squares[1:] < 2 * noise) & (squares[:-1] > _CLIFF * squares[1:])
+    return int(cliffs.argmax()) + 1 if cliffs.any() else len(squares)
