@@ -78,3 +78,24 @@ def test_model_errors_are_refused():
     random, x, _, own = parts(20)
     with pytest.raises(cm.OptionError, match="each time alone"):
         cm.fmm(FORMULA, curves(random.poisson(np.exp(own)), x), family="poisson", errors="model")
+
+
+def test_skewed_responses_with_two_trials_converge():
+    """Scoring overshoots at a large value, and its steps can swing back and forth for ever."""
+    slopes = []
+    for seed in range(12):
+        random, x, _, own = parts(10, seed)
+        y = np.exp(0.4 * x + 1.5 * own) * random.gamma(0.7, 1 / 0.7, x.shape)
+        slopes.append(cm.fmm(FORMULA, curves(y, x), family="gamma").average().estimate[1])
+    assert np.mean(slopes) == pytest.approx(0.4, abs=0.1)
+
+
+@pytest.mark.parametrize("origin, unit", [(5000, 1), (0, 1e-6), (0, 1e6)])
+def test_the_origin_and_unit_of_the_predictor_do_not_matter(origin, unit):
+    random, x, _, own = parts(20)
+    y = random.poisson(np.exp(0.5 + 0.4 * x + own))
+    plain, moved = (
+        cm.fmm(FORMULA, curves(y, values), family="poisson").coef(T).estimate[len(T) :]
+        for values in (x, origin + unit * x)
+    )
+    assert_allclose(unit * moved, plain, atol=0.002)

@@ -78,7 +78,7 @@ def fit_laplace(
         curves[:, span] = weights @ smooth.coefficients
     point, covariance, change, share, start = None, None, np.inf, 1.0, tick.done
     found: tuple[Problem, Likelihood, Point, OptimiserRecord] | None = None
-    restarts, probes = 0, joint.evaluate(evenly_chosen(problem.times, 2 * joint.size))
+    restarts, before = 0, np.zeros(curves.shape)
     for passes in range(1, MAX_PASSES + 1):
         problem = replace(problem, own_curves=(joint, structure.by_channel(curves)))
         part = _working(problem, structure, covariance)
@@ -90,11 +90,11 @@ def fit_laplace(
             point = improve(likelihood, point, tick)
         posterior, reduction = Posterior(point.fit, structure.span), point.fit.reductions[0]
         step = posterior.fitted(own_curves=False) - curves
-        size = np.vdot(step, reduction.whiten(0 * step, True) - reduction.whiten(step, True))
+        pull = reduction.whiten(0 * step, True) - reduction.whiten(step, True)
         family, gain = problem.family, 0.0
         if family.shape_name and covariance is not None:
             family, gain = _dispersion_step(problem, structure, posterior, covariance)
-        previous, change = change, float(size) + gain
+        previous, change = change, float(np.vdot(step, pull)) + gain
         tolerance = tolerance_after(passes)
         if change < tolerance and covariance is not None:
             record = OptimiserRecord(
@@ -121,11 +121,8 @@ def fit_laplace(
                 return found
             point, change = rival, np.inf
             continue
-        share = next_share(share, change > previous)
-        # The weights are exponential in the link, so its largest move matters, not its mean.
-        length = np.abs(step.reshape(len(step), -1, joint.size) @ probes.T).max(axis=(1, 2))[
-            :, None
-        ]
+        share, before = next_share(share, change > previous, np.vdot(before, pull)), step
+        length = _largest_moves(problem, structure, step)[:, None]
         curves = curves + share * step * np.minimum(1, LONGEST_STEP / (length + 1e-300))
         problem, spread = replace(problem, family=family), part.random_covariance(point.fit)
         covariance = spread if covariance is None else covariance + share * (spread - covariance)
@@ -142,9 +139,26 @@ def tolerance_after(passes: int) -> float:
     return _TOLERANCE if passes < _PATIENCE else _COARSE
 
 
-def next_share(share: float, overshot: bool) -> float:
-    """How much of a step to take: less while the steps overshoot."""
-    return max(share / 2, 0.2) if overshot else min(1.5 * share, 1.0)
+def next_share(share: float, grew: bool, agreement: float) -> float:
+    """How much of a step to take: less while the steps overshoot.
+
+    Then they grow, or turn back, so that a step's `agreement` (product) with the last is negative.
+    """
+    return max(share / 2, 0.2) if grew or agreement < 0 else min(1.5 * share, 1.0)
+
+
+def _largest_moves(problem: Problem, structure: Structure, step: np.ndarray) -> np.ndarray:
+    """Of each curve's link. The weights are exponential in it, so its mean move matters less."""
+    joint = structure.joint
+    if not problem.design.channels:
+        probes = joint.evaluate(evenly_chosen(problem.times, 2 * joint.size))
+        return np.abs(step @ probes.T).max(axis=1)
+    # A predictor's coefficient is in its units, and offsets the intercept if it is far from zero.
+    moves, by_channel = np.zeros(len(step)), structure.by_channel(step)
+    for points, _ in problem.design.points():
+        own = np.abs(combine_channels(points, joint, by_channel))
+        moves[points.rows] = np.max(own, axis=1, initial=0, where=~np.isnan(points.y))
+    return moves
 
 
 def _dispersion_step(

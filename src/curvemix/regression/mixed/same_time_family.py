@@ -108,7 +108,7 @@ class _CellModel:
         curves = structure.by_channel(self.mixed.posterior.random_part(structure.tiers))
         added = np.stack([structure.joint.combine(self.middles, c) for c in curves.values()], -1)
         covariance = np.zeros((*added.shape, added.shape[-1]))
-        change, share = np.inf, 1.0
+        change, share, before = np.inf, 1.0, np.zeros(added.shape)
         with Progress("Fitting at each time") as tick:
             for passes in range(1, laplace.MAX_PASSES + 1):
                 plain, shifted = self._working_models(added, covariance)
@@ -116,11 +116,13 @@ class _CellModel:
                 own, grams = step @ self.rows.T, plain.part.grams[..., :-1, :-1]
                 target = plain.by_channel(plain.part.tiers, [*plain.effects(own), own[None]])
                 move = np.stack(list(target.values()), -1) - added
-                squares = np.maximum(np.einsum("nfc,nfcd,nfd->nf", move, grams, move), 0)
+                pull = np.einsum("nfcd,nfd->nfc", grams, move)
+                squares = np.maximum(np.vecdot(move, pull), 0)
                 previous, change = change, float(squares.sum())
                 if passes > 1 and change < laplace.tolerance_after(passes):
                     return shifted, step, inverse
-                share = laplace.next_share(share, change > previous)
+                share = laplace.next_share(share, change > previous, np.vdot(before, pull))
+                before = move
                 length = np.sqrt(squares / (grams[..., 0, 0] + 1e-300))[..., None]
                 added += share * move * np.minimum(1, laplace.LONGEST_STEP / (length + 1e-300))
                 covariance += share * (_random_covariance(plain) - covariance)
