@@ -32,15 +32,18 @@ family_at_same_time <- function(stage, model, theta, data, family) {
   for (pass in 1:500) {
     mean <- response$family$linkinv(fixed + added)
     slope <- response$family$mu.eta(fixed + added)
-    weights <- used * response$w / root^2 * slope^2 / response$family$variance(mean)
-    working <- added + (response$y - mean) / slope
+    # The observed curvature over the expected one.
+    excess <- weight_slope(family, mean, 1) - weight_slope(family, mean, 2)
+    ratio <- pmax(1 + excess * (response$y / mean - 1), 1e-6)
+    weights <- used * response$w / root^2 * ratio * slope^2 / response$family$variance(mean)
+    working <- added + (response$y - mean) / slope / ratio
     fitted_to <- function(y) {
       sums <- stretch_sums(data, indicators(cell), root * y, weights)
       factorised(mixed_equations(sums, in_cells, terms, hidden), factors)
     }
     plain <- fitted_to(working)
     variance <- Matrix::colSums(gathered_by(plain, t(slots %*% plain$D[, plain$z]))^2)
-    shifted <- fitted_to(working - variance / 2 * weight_slope(family, mean, 1))
+    shifted <- fitted_to(working - variance / 2 * weight_slope(family, mean, 2))
     information <- as.matrix(fixed_information(shifted))
     normal <- base::crossprod(spread, information %*% spread) + diag(penalty)
     inverse <- matrix_power(free %*% normal %*% free, -1)

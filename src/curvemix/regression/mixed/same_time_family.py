@@ -142,6 +142,8 @@ class _CellModel:
             channels = np.stack([times(np.ones(points.y.shape), c) for c in points.channels], -1)
             own = np.vecdot(channels, added[at])
             local = problem.family.linearise(points, extras, fixed(points) + own)
+            # With few trials the expected curvature overstates what a skewed response says.
+            local = replace(local, newton=True)
             variance = np.einsum("ntc,ntcd,ntd->nt", channels, covariance[at], channels)
             points = points._replace(channels=(*points.channels, local.skew * variance / 2))
             yield points.weighted(own + local.residuals, local.weights)
