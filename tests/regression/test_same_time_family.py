@@ -103,9 +103,9 @@ def test_the_origin_and_unit_of_the_predictor_do_not_matter(origin, unit):
 
 def test_a_skewed_response_with_two_trials_gives_few_false_findings():
     """The expected curvature would make the errors far too small."""
-    random, x, _, own = parts(30)
     found = []
-    for _ in range(25):
+    for seed in range(40):
+        random, x, _, own = parts(30, seed)
         y = np.exp(1.5 * own) * random.gamma(0.5, 2, x.shape)
         found.append(cm.fmm(FORMULA, curves(y, x), family="gamma").test("x").p_value < 0.05)
-    assert sum(found) <= 4
+    assert sum(found) <= 5
