@@ -249,3 +249,15 @@ def test_the_command_prints_and_writes_the_librarys_table(tmp_path, capsys):
     for wrong, remedy in [(["--effect", "1,2"], "50=0"), (["--trials", "8"], "--n-trials")]:
         assert main([*call, *wrong]) == 1
         assert remedy in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ 0 + x"])
+def test_a_curve_predictor_s_units_do_not_change_the_power_of_binary_curves(formula):
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 20)
+    x = rng.normal(size=(60, 3)) @ np.cos(np.pi * np.arange(3)[:, None] * t)
+    y, found = 1.0 * (rng.random(x.shape) < 0.5), []
+    for unit, origin in (1, 0), (10, 30 * (formula == "y ~ x")):
+        data = cm.Curves.from_arrays({"y": y, "x": origin + unit * x}, t)
+        pilot = cm.concurrent(formula, data, family="binomial")
+        found.append(cm.power(pilot, "x", 16, 0.4 / unit, studies=60)["power"].item())
+    assert 0.2 < found[0] < 0.98 and found[1] == pytest.approx(found[0], abs=0.03)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from curvemix.inference.jackknife import ridge_inverse
-from curvemix.regression.influence import unit_information
+from curvemix.linalg.regressors import Regressors
+from curvemix.regression.influence import curve_moments, unit_information
 from curvemix.regression.power.population import Population
+from curvemix.regression.problem import Problem
 
 # Among smaller effects on the link scale, a secant is the tangent.
 _TINY = 1e-4
@@ -39,10 +42,12 @@ def sampling_variance(population: Population) -> np.ndarray:
 def change(population: Population, coefficients: np.ndarray) -> Change:
     """If the effect is the (p, bin) `coefficients`."""
     model, r, ones = population.binned.model, population.n_tested, np.ones(coefficients.shape[1])
-    family, x = model.problem.family, model.problem.columns.x @ population.axes
+    family = model.problem.family
     if family.gaussian:
         return Change(ones, ones, ones, ones)
-    old, new = map(family.inverse_link, links := _links(population, coefficients))
+    rows = _typical_rows(model.problem)
+    x = rows.reshape(-1, rows.shape[-1]) @ population.axes
+    old, new = map(family.inverse_link, links := _links(population, rows, coefficients))
     tested = x[:, :r] - x[:, r:] @ np.linalg.lstsq(x[:, r:], x[:, :r])[0]
     average = partial(np.average, axis=0, weights=np.square(tested).sum(axis=1))
 
@@ -69,14 +74,33 @@ def change(population: Population, coefficients: np.ndarray) -> Change:
     )
 
 
-def _links(population: Population, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(curve, bin) in the pilot and in the new study, with the other terms at their average."""
+def _typical_rows(problem: Problem) -> np.ndarray:
+    """(copy, curve, p) the columns. Over the copies, curve predictors have the pilot's mean and
+    covariance."""
+    regressors = replace(problem.columns.regressors, fragile=False)
+    if not regressors.varying:
+        return problem.columns.x[None]
+    n, count, _ = regressors.loadings.shape
+    channels = Regressors(np.ones((n, count)), np.arange(count), np.eye(count))
+    moments = curve_moments(problem, channels, problem.bins).sum(axis=(0, 1))
+    mean = moments[0] / moments[0, 0]
+    values, axes = np.linalg.eigh(moments / moments[0, 0] - np.outer(mean, mean))
+    steps = (axes * np.sqrt(np.abs(values) * (len(mean) - 1))).T[1:]
+    return np.einsum("kc,ncp->knp", mean + np.vstack([steps, -steps]), regressors.loadings)
+
+
+def _links(
+    population: Population, rows: np.ndarray, coefficients: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(row, bin) in the pilot and in the new study, with the other terms at their average."""
     binned = population.binned
     problem, fit, contrasts = binned.model.problem, binned.model.fit, binned.hypothesis.contrasts
-    x = problem.columns.x
+    x = rows.reshape(-1, rows.shape[-1])
     old, new = (x @ population.axes @ own for own in (population.estimate, coefficients))
     average = partial(np.average, axis=0, weights=problem.design.weights)
-    level = average(x) @ fit.coefficients @ problem.bin_rows[binned.bins].T - average(old)
+    centre = average(rows.mean(axis=0))
+    level = centre @ fit.coefficients @ problem.bin_rows[binned.bins].T
+    level -= centre @ population.axes @ population.estimate
     # Reference levels keep their mean; so do curves at the mean of a numeric covariate.
     raw, moved = problem.design.x, population.axes @ (coefficients - population.estimate)
     levels = (
