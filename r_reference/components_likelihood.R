@@ -9,6 +9,7 @@
 #   least_noise     a lower limit for the noise variance, or its value if `noise_known`
 #   process         NULL, or its parameters relative to the noise, `nodes`, the `basis` and the
 #                   `spread` there, and the `reach` of the well-observed times
+#   precision       NULL, or that of the prior which replaces the roughness of the curves' own level
 #
 # The criterion, the mean and the noise variance are lme4's, at the loadings that Newton's method finds.
 
@@ -18,7 +19,7 @@ source("latent.R", local = TRUE)
 MOST_GROWTH <- 4
 
 components_likelihood <- function(curves, roughness, mean_roughness, mean_smoothing, levels,
-                                  least_noise, noise_known, process, reported) {
+                                  least_noise, noise_known, process, precision, reported) {
   data <- with_design(curves)
   K <- ncol(data$basis)
   N <- length(data$y)
@@ -35,7 +36,8 @@ components_likelihood <- function(curves, roughness, mean_roughness, mean_smooth
   ridge <- outer(mean_roughness, mean_smoothing)[active]
   noise_at <- function(squares) max(if (!noise_known) squares / N, least_noise / scale^2)
   groups <- utils::tail(list(data$unit, seq_along(data$unit)), data$levels)
-  charts <- Map(chart, levels, list(roughness), lapply(groups, max), N, K)
+  priors <- utils::tail(list(NULL, precision), data$levels)
+  charts <- Map(chart, levels, list(roughness), lapply(groups, max), N, K, priors)
 
   X <- data$x[data$curve, col(active)[active], drop = FALSE] * B[, row(active)[active], drop = FALSE]
   model <- mixed_model(y, X, ridge, B[, seq_along(roughness), drop = FALSE], data$curve,
@@ -93,9 +95,9 @@ components_likelihood <- function(curves, roughness, mean_roughness, mean_smooth
   })
   noise <- fit$noise
   if (noise > least_noise / scale^2) {
-    variances <- rowSums(inverse_root(best$hessian)^2)
+    root <- inverse_root(best$hessian)
     edf <- sum(1 - ridge * step^2 * rowSums(error^2) / noise) +
-      sum(vapply(seq_along(charts), function(l) charts[[l]]$edf(variances[owner == l]), 1))
+      sum(vapply(seq_along(charts), function(l) charts[[l]]$edf(root[owner == l, , drop = FALSE]), 1))
     total <- function(name) sum(vapply(corrections, `[[`, 1, name))
     left <- N - total("spent")
     free <- max(left - max(edf - total("absorbed"), 0), left / MOST_GROWTH)
@@ -119,18 +121,21 @@ components_likelihood <- function(curves, roughness, mean_roughness, mean_smooth
 # ---- The search ---------------------------------------------------------------------------------
 
 # Loadings (U + N D) C near a level's own: N completes its functions U, and C is lower triangular.
-chart <- function(level, roughness, n_units, n_points, K) {
+chart <- function(level, roughness, n_units, n_points, K, precision) {
   U <- level$functions
   r <- ncol(U)
   if (!r) {
     place <- list(L = matrix(0, K, 0), penalty = 0, slope = function(by_L) NULL)
-    return(list(count = 0, at = function(p) place, edf = function(variances) 0))
+    return(list(count = 0, at = function(p) place, edf = function(root) 0))
   }
   sds <- as.vector(level$sds)
   rest <- svd(U, nu = nrow(U))$u[, -seq_len(r), drop = FALSE]
   if (ncol(rest)) rest <- rest %*% eigen(crossprod(rest, roughness * rest), symmetric = TRUE)$vectors
-  stiffness <- level$smoothing * colSums(roughness * rest^2)
-  turn <- 1 / sqrt(outer(stiffness, n_points * sds^2 + 1, "+"))
+  on_span <- level$smoothing * is.null(precision)
+  prior <- if (is.null(precision)) diag(0, nrow(U)) else level$smoothing * precision
+  stiffness <- on_span * colSums(roughness * rest^2)
+  turn <- 1 / sqrt(outer(stiffness, n_points * sds^2 + 1, "+") +
+                     outer(colSums(rest * (prior %*% rest)), sds^2))
   lower <- lower.tri(diag(r), diag = TRUE)
   stretch <- sqrt(sds^2 / n_units + 1 / n_points)[row(lower)[lower]]
   at <- function(p) {
@@ -139,17 +144,26 @@ chart <- function(level, roughness, n_units, n_points, K) {
     W <- U + rest %*% (turn * p[-seq_along(stretch)])
     dual <- W %*% solve(crossprod(W))
     bending <- roughness * dual - dual %*% crossprod(W, roughness * dual)
-    list(L = rbind(W %*% C, matrix(0, K - nrow(U), r)),
-         penalty = level$smoothing * (sum(roughness * W * dual) - sum(roughness[seq_len(r)])),
+    L <- W %*% C
+    list(L = rbind(L, matrix(0, K - nrow(U), r)),
+         penalty = on_span * (sum(roughness * W * dual) - sum(roughness[seq_len(r)])) + sum(L * (prior %*% L)),
          slope = function(by_L) {
-           by_L <- by_L[seq_len(nrow(U)), , drop = FALSE]
+           by_L <- by_L[seq_len(nrow(U)), , drop = FALSE] + prior %*% L
            c(stretch * crossprod(W, by_L)[lower],
-             turn * crossprod(rest, tcrossprod(by_L, C) + level$smoothing * bending))
+             turn * crossprod(rest, tcrossprod(by_L, C) + on_span * bending))
          })
   }
   count <- length(stretch) + length(turn)
-  list(count = count, at = at, edf = function(variances) {
-    count - sum(pmin(stiffness * turn^2 * variances[-seq_along(stretch)], 1))
+  list(count = count, at = at, edf = function(root) {
+    if (is.null(precision)) {
+      return(count - sum(pmin(stiffness * turn^2 * rowSums(root^2)[-seq_along(stretch)], 1)))
+    }
+    # The loadings are quadratic in the coordinates, so central differences are exact.
+    half <- sqrt(level$smoothing) * chol(precision)
+    changes <- apply(root, 2, function(p) {
+      half %*% (at(1e-3 * p)$L - at(-1e-3 * p)$L)[seq_len(nrow(U)), , drop = FALSE] / 2e-3
+    })
+    count - sum(pmin(svd(changes, 0, 0)$d^2, 1))
   })
 }
 

@@ -282,3 +282,16 @@ def test_the_search_leaves_a_worse_optimum(monkeypatch):
     gains = criteria() - restarted
     assert gains.min() > -1e-6
     assert gains.max() > 1
+
+
+def test_dense_rough_curves_of_unequal_lengths_keep_their_variance():
+    """They are stationary, with a variance of 1, and have almost no noise."""
+    random, n = np.random.default_rng(0), 60
+    t = random.uniform(0, 4, (n, 200))
+    seen = t < random.lognormal(0, 0.55, (n, 1))
+    angles = 4 * random.standard_t(4, (n, 1, 60)) * t[..., None]
+    angles += random.uniform(0, 2 * np.pi, (n, 1, 60))
+    y = np.cos(angles).sum(axis=2) / 30**0.5 + 0.02 * random.normal(size=t.shape)
+    table = pd.DataFrame({"id": np.nonzero(seen)[0], "t": t[seen], "y": y[seen]})
+    variance = cm.fpca("y", curves(table), basis=30).table()["variance"]
+    assert variance.between(1 / 2, 2).all()

@@ -37,6 +37,8 @@ from curvemix.terms.standardise import Columns, standardise
 
 # Splines to try in turn. Each doubling is paid for only if the last was too coarse.
 _SIZES = (20, 40, 80)
+# Beside a process that runs throughout, the next size would take many minutes.
+_MOST_BESIDE_PROCESS = 40
 # Without a penalty, a small basis is all that smooths.
 _UNSMOOTHED_SIZE = 8
 # Size limits, from the memory of the curves' sums and the time of a Newton step.
@@ -79,6 +81,8 @@ class LikelihoodFit:
     noise_variance: float
     process: Process | None
     """The parametric part of each curve, if they thin out. The optimum is conditional on it."""
+    precision: np.ndarray | None
+    """Of the prior of the curves' own loadings, beside a process that runs throughout."""
 
 
 def fit_likelihood(inputs: Inputs) -> ComponentModel:
@@ -102,6 +106,8 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
             found = finished(found, step)
             resolved = _is_resolved(found.solution, len(times))
             if resolved or _misfit(found.solution) > _MISFIT or _is_full(found.solution):
+                break
+            if size >= _MOST_BESIDE_PROCESS and process is not None and process.throughout:
                 break
     if _misfit(found.solution) > _MISFIT and inputs.noise_variance is not None:
         warn(
@@ -140,6 +146,7 @@ def fit_likelihood(inputs: Inputs) -> ComponentModel:
         tuple(noise * root @ root.T for root in at_optimum),
         noise if inputs.noise_variance is None else inputs.noise_variance,
         process,
+        problem.precision,
     )
     loadings, growth = corrected(solution)
     roots = [padded(_nonzero_root(matrix), modes.size) for matrix in loadings[-inputs.n_levels :]]

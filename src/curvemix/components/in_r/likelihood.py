@@ -35,6 +35,7 @@ def ask_r(model: ComponentModel) -> Answer:
         least_noise=fit.least_noise * fit.scale**2,
         noise_known=model.inputs.noise_variance is not None,
         process=_process(model),
+        precision=fit.precision,
         reported=Components(model).ranks,
     )
     return {**result.value, "fit_seconds": result.seconds}
@@ -62,7 +63,7 @@ def account(model: ComponentModel, answer: Answer, seconds: float) -> Account:
     unjudged = ["the choice of the basis, the smoothing and the number of components"]
     if _details(model).process is not None:
         notes.append("R builds the process from Python's parameters.")
-        unjudged.append("the parameters of the process")
+        unjudged.append("the parameters of the process, and any prior that it gives the components")
     return Account(notes, unjudged, [], panels(Components(model), answer))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from curvemix.components.reduced_rank.smoothing import NEAR, best_factor
 
@@ -39,6 +40,12 @@ class Level:
     def excess_roughness(self, roughness: np.ndarray) -> float:
         """The functions' roughness, beyond the least that so many can have."""
         return float((roughness @ self.functions**2).sum() - roughness[: self.rank].sum())
+
+    def penalty(self, roughness: np.ndarray, precision: np.ndarray | None) -> float:
+        """What lambda multiplies."""
+        if precision is None:
+            return self.excess_roughness(roughness)
+        return float(np.vdot(self.loadings, precision @ self.loadings))
 
 
 class Chart:
@@ -110,3 +117,36 @@ class Chart:
         block = covariance.reshape(r, size, r, size)[:, first:, :, first:]
         block = smoothing * roots[:, None] * block.reshape(len(roots), len(roots)) * roots
         return best_factor(block, np.sqrt(smoothing) * estimate, NEAR, smoothing * fixed)
+
+
+class PriorChart(Chart):
+    """The same coordinates, where each column of loadings is Gaussian with lambda x `precision`."""
+
+    def __init__(
+        self, level: Level, roughness: np.ndarray, pooled: np.ndarray, precision: np.ndarray
+    ) -> None:
+        super().__init__(level, roughness, pooled)
+        self.precision = precision
+        scale = self.scale * self.free
+        self.blocks = scale[:, :, None] * (self.frame.T @ precision @ self.frame) * scale[:, None]
+
+    def penalty(self) -> tuple[np.ndarray, np.ndarray]:
+        slopes = self.level.loadings.T @ self.precision @ self.frame
+        bending = self.curvature(slopes) * np.outer(self.free, self.free)
+        return (slopes * self.scale * self.free).ravel(), linalg.block_diag(*self.blocks) + bending
+
+    def _whitened(self, covariance: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
+        """The map to coordinates whose sum of squares is the penalty, and their `covariance`."""
+        values, vectors = np.linalg.eigh(smoothing * self.blocks)
+        roots = vectors * np.sqrt(values.clip(0))[:, None] @ vectors.mT
+        root = linalg.block_diag(*roots)[self.free.ravel()]
+        return root, root @ covariance @ root.T
+
+    def edf(self, covariance: np.ndarray, smoothing: float) -> float:
+        shrinkage = np.linalg.eigvalsh(self._whitened(covariance, smoothing)[1])
+        return float((1 - shrinkage.clip(0, 1)).sum())
+
+    def smoothing_factor(self, covariance: np.ndarray, step: np.ndarray, smoothing: float) -> float:
+        root, block = self._whitened(covariance, smoothing)
+        here = np.eye(*self.scale.shape) * self.level.sds[:, None] / self.scale.diagonal()[:, None]
+        return best_factor(block, root @ (here.ravel() + step), NEAR)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from curvemix.components.reduced_rank.derivatives import derivatives
-from curvemix.components.reduced_rank.level import Chart, Level
+from curvemix.components.reduced_rank.level import Chart, Level, PriorChart
 from curvemix.components.reduced_rank.profile import Elimination, Posterior, Problem, inverse
 from curvemix.components.reduced_rank.smoothing import smooth_mean
 from curvemix.errors import ConvergenceError
@@ -44,8 +44,11 @@ def evaluate(problem: Problem, levels: Sequence[Level], mean_smoothing: np.ndarr
 
 def criterion(posterior: Posterior, levels: Sequence[Level]) -> float:
     """The penalised deviance, less the least that the levels' penalties can be."""
-    roughness = posterior.problem.roughness
-    return posterior.value + sum(v.smoothing * v.excess_roughness(roughness) for v in levels)
+    problem = posterior.problem
+    return posterior.value + sum(
+        level.smoothing * level.penalty(problem.roughness, problem.prior(index))
+        for index, level in enumerate(levels)
+    )
 
 
 def minimise(
@@ -169,9 +172,9 @@ class _Expansion:
         first = 0
         for index, level in enumerate(levels):
             if level.rank:
-                chart = Chart(
-                    level, problem.roughness, sums.pooled[:size, :size] / sums.n_units[index]
-                )
+                given = level, problem.roughness, sums.pooled[:size, :size] / sums.n_units[index]
+                prior = problem.prior(index)
+                chart = Chart(*given) if prior is None else PriorChart(*given, prior)
                 self.charts[index] = chart, slice(first, first + level.rank * size)
                 first += level.rank * size
         charts = [chart for chart, _ in self.charts.values()]

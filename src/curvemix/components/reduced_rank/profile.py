@@ -31,6 +31,12 @@ class Problem:
     """The levels' lambda, if it is fixed."""
     levels: tuple[int, ...]
     """(0, 1), or (1,) without participants."""
+    precision: np.ndarray | None = None
+    """Of the prior of the curves' own loadings, where that replaces their roughness penalty."""
+
+    def prior(self, index: int) -> np.ndarray | None:
+        """That level's `precision`."""
+        return self.precision if index else None
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:

@@ -130,12 +130,16 @@ def information(solution: Solution) -> float:
     return float(posterior.deviance + 2 * edf + 2 * prices(posterior.problem) @ solution.ranks)
 
 
-def _level(problem: Problem, span: np.ndarray, sds: np.ndarray, most: float = np.inf) -> Level:
+def _level(
+    problem: Problem, index: int, span: np.ndarray, sds: np.ndarray, most: float = np.inf
+) -> Level:
     """A level to start from, smoothed lightly enough to keep its shapes."""
     level = Level.of(span, np.diag(sds), 0.0)
     if problem.smoothing is not None:
         return Level(level.functions, level.sds, problem.smoothing)
-    excess = max(level.excess_roughness(problem.roughness), 1e-6 * problem.roughness[-1], 1e-12)
+    prior = problem.prior(index)
+    least = 1e-6 * problem.roughness[-1] if prior is None else 0
+    excess = max(level.penalty(problem.roughness, prior), least, 1e-12)
     return Level(level.functions, level.sds, min(most, 4 * max(level.rank, 1) / excess))
 
 
@@ -164,13 +168,13 @@ def first_levels(
             explained[index] = loadings[index] @ moments @ loadings[index].T
             moments += scores.covariances[units, own, own].mean(axis=0)
             loadings[index] = loadings[index] @ np.linalg.cholesky(moments)
-    levels = [_level(problem, np.zeros((size, 0)), np.zeros(0))] * 2
+    levels = [_level(problem, 0, np.zeros((size, 0)), np.zeros(0))] * 2
     for index, covariance in explained.items():
         values, vectors = (part[..., ::-1] for part in np.linalg.eigh(covariance))
         variances = ((vectors.T @ loadings[index]) ** 2).sum(axis=1)
         clear = (values > 0.5 * variances) & (values > 0.05 * values[0])
         rank = least[index] or min(max(int(np.cumprod(clear).sum()), 1), _most(problem, index))
-        levels[index] = _level(problem, vectors[:, :rank], np.sqrt(variances[:rank]))
+        levels[index] = _level(problem, index, vectors[:, :rank], np.sqrt(variances[:rank]))
     return levels, smoothing
 
 
@@ -194,7 +198,8 @@ def _neighbours(solution: Solution, least: Sequence[int | None]) -> Iterator[lis
             # A rank that was asked for is exceeded only for a component that is plainly there.
             if gain > price * (1.5 if least[index] else 0.4) and variance > negligible:
                 span, sds = np.c_[level.functions, function], np.r_[level.sds, np.sqrt(variance)]
-                options.append((gain - price, index, _level(problem, span, sds, level.smoothing)))
+                more = _level(problem, index, span, sds, level.smoothing)
+                options.append((gain - price, index, more))
         if level.rank > (least[index] or 0):
             fewer = level.leading(level.rank - 1)
             without = evaluate(problem, _with(levels, index, fewer), posterior.smoothing)

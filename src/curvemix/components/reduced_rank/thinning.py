@@ -86,12 +86,15 @@ def search_with_process(
     """From this first `process`, the best one and the components of the curves whitened by it."""
     parts, size = as_rows(problem.sums), len(problem.roughness)
     none = [Level(np.zeros((size, 0)), np.zeros(0), 0.0)] * 2
+    # No direction is known better than all the curves together could measure it.
+    measured = np.linalg.inv(problem.sums.pooled[:size, :size])
+    precision = np.linalg.inv(process.covariance[:size, :size] + measured)
 
     def beside(
         process: Process, least: Sequence[int | None], near: Solution | None = None
     ) -> _Candidate:
         sums, log_determinant = whitened(problem.sums, parts, process.covariance)
-        white = replace(problem, sums=sums)
+        white = replace(problem, sums=sums, precision=precision if process.throughout else None)
         if near is None:
             start = first_levels(white, smooth_mean(evaluate(white, none, pooled.smoothing)), least)
         else:
