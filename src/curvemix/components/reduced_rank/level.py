@@ -41,6 +41,10 @@ class Level:
         """The functions' roughness, beyond the least that so many can have."""
         return float((roughness @ self.functions**2).sum() - roughness[: self.rank].sum())
 
+    def count_alive(self, n_points: int, n_units: int) -> int:
+        """The components whose variance has not gone to zero."""
+        return int(np.count_nonzero(self.sds**2 * n_points > 0.1 * np.sqrt(n_units)))
+
     def penalty(self, roughness: np.ndarray, precision: np.ndarray | None) -> float:
         """What lambda multiplies."""
         if precision is None:

@@ -165,7 +165,7 @@ class _Expansion:
     """The criterion to second order, in the charts of the levels that have components."""
 
     def __init__(self, posterior: Posterior, levels: Sequence[Level]) -> None:
-        problem = posterior.problem
+        problem = self.problem = posterior.problem
         size, sums = len(problem.roughness), problem.sums
         gradient, hessian = derivatives(posterior)
         self.charts: dict[int, tuple[Chart, slice]] = {}
@@ -198,8 +198,11 @@ class _Expansion:
 
     def resmooth(self, levels: Sequence[Level], model: _Quadratic) -> list[Level]:
         smoothed = list(levels)
-        step = model.step(1.0)[0]
+        step, sums = model.step(1.0)[0], self.problem.sums
         for index, (chart, own) in self.charts.items():
+            alive = levels[index].count_alive(sums.n_points, sums.n_units[index])
+            if isinstance(chart, PriorChart) and not alive:
+                continue  # the prior has removed every component, and would tighten for ever
             now = levels[index].smoothing
             factor = chart.smoothing_factor(model.covariance[own, own], step[own], now)
             smoothed[index] = replace(levels[index], smoothing=now * factor)

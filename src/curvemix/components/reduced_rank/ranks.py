@@ -107,8 +107,7 @@ def _without_vanished(solution: Solution, least: Sequence[int | None]) -> list[L
     """The levels without components whose variance has gone to zero; None if there are none."""
     sums, levels = solution.posterior.problem.sums, []
     for level, n, asked in zip(solution.levels, sums.n_units, least, strict=True):
-        rank = int(np.count_nonzero(level.sds**2 * sums.n_points > 0.1 * np.sqrt(n)))
-        levels.append(level.leading(max(rank, asked or 0)))
+        levels.append(level.leading(max(level.count_alive(sums.n_points, n), asked or 0)))
     return None if tuple(level.rank for level in levels) == solution.ranks else levels
 
 
