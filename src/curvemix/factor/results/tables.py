@@ -77,7 +77,9 @@ def _moment_tables(
         quantity = "variance" if a == b else "cross_covariance"
         table = draws_table(draws, t, level, held, quantity=quantity, channel=", ".join(channels))
         table = reach.marked(table.assign(estimate=estimate, se=se))
-        yield table.replace(-np.inf, 0) if a == b else table
+        if a == b:
+            table[["lower", "band_lower"]] = table[["lower", "band_lower"]].clip(lower=0)
+        yield table
 
 
 def _moments(model: FactorModel, t: np.ndarray, source: str) -> list[np.ndarray]:
