@@ -28,7 +28,7 @@ _TOLERANCE = 1e-9
 # In the criterion: a change in the dispersion of a thousandth of its standard error.
 _SHAPE_TOLERANCE = 2e-6
 # On the link scale. A longer step leaves the region where the weights hold.
-_LONGEST_STEP = 3.0
+LONGEST_STEP = 3.0
 # With more points than this for each effective parameter, the weights' own change is negligible.
 _AMPLE = 5000
 # No fit is checked for separation unless its terms move the link this far ...
@@ -89,7 +89,7 @@ def fit_under_null(
             if change @ normal @ change < 1:
                 return replace(problem, around=target, newton=False)
             size = np.abs(modes.combine(times, target - previous)).max()
-            target = previous + (target - previous) * min(1, _LONGEST_STEP / size)
+            target = previous + (target - previous) * min(1, LONGEST_STEP / size)
         problem = replace(problem, around=target)
     return replace(problem, newton=False)
 
@@ -170,8 +170,8 @@ def _maximise(problem: Problem, slanted: bool) -> tuple[Problem, Smooth]:
                     smooth = fit_penalised(problem.equations, smooth.smoothing, 1.0)
                 return problem, smooth
             size = np.abs(modes.combine(problem.times, target - previous)).max()
-            if size > _LONGEST_STEP:
-                shorter = previous + (target - previous) * (_LONGEST_STEP / size)
+            if size > LONGEST_STEP:
+                shorter = previous + (target - previous) * (LONGEST_STEP / size)
                 problem = replace(problem, around=shorter)
             if iteration == _SETTLED:
                 smoothing = smooth.smoothing

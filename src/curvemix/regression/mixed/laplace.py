@@ -27,7 +27,7 @@ from curvemix.linalg.regressors import Points, combine_channels, times
 from curvemix.progress import Progress
 from curvemix.regression.dispersion import laplace_step, pearson_step
 from curvemix.regression.family import Family, Linearised
-from curvemix.regression.generalised import light_penalty
+from curvemix.regression.generalised import LONGEST_STEP, light_penalty
 from curvemix.regression.mixed.blup import Posterior
 from curvemix.regression.mixed.covariance import Component
 from curvemix.regression.mixed.optimise import OptimiserRecord, Point, improve, minimise
@@ -43,8 +43,6 @@ _MAX_RESTARTS = 4
 _TOLERANCE = 1e-5
 # Passes that creep, as under separation, settle for 0.03 standard errors after this many.
 _PATIENCE, _COARSE = 40, 1e-3
-# On the link scale. A longer step leaves the region where the weights hold.
-LONGEST_STEP = 3.0
 # The gain in the criterion for which the passes begin again from another covariance.
 _WORTHWHILE = 2e-4
 # A mean square of the working response above this would mislead the first guess. Each

@@ -23,6 +23,7 @@ from curvemix.linalg.batched import matrix_roots, stack_innermost
 from curvemix.linalg.mode_blocks import add_mode_diagonal, multiply, null_projector
 from curvemix.linalg.regressors import Points, times
 from curvemix.progress import Progress
+from curvemix.regression.generalised import LONGEST_STEP
 from curvemix.regression.influence import sum_by_unit
 from curvemix.regression.mixed import laplace
 from curvemix.regression.mixed.cells import CellPart, in_modes, sum_cells, time_cells
@@ -124,7 +125,7 @@ class _CellModel:
                 share = laplace.next_share(share, change > previous, np.vdot(before, pull))
                 before = move
                 length = np.sqrt(squares / (grams[..., 0, 0] + 1e-300))[..., None]
-                added += share * move * np.minimum(1, laplace.LONGEST_STEP / (length + 1e-300))
+                added += share * move * np.minimum(1, LONGEST_STEP / (length + 1e-300))
                 covariance += share * (_random_covariance(plain) - covariance)
                 tick()
         raise ConvergenceError(
